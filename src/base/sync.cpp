@@ -1,0 +1,24 @@
+#include "base/sync.h"
+
+#include <sched.h>
+
+namespace sluice {
+
+void backOff(Duration waited) {
+  constexpr Duration kAnswerTime = 3us;
+  if (waited < kAnswerTime) return relaxCpu();
+  expectLongWork();
+  sched_yield();
+}
+
+void Mutex::lockContended() {
+  constexpr int kSpins = 100;
+  for (int spin = 0; spin < kSpins; ++spin) {
+    relaxCpu();
+    if (mutex_.try_lock()) return;
+  }
+  expectLongWork();
+  mutex_.lock();
+}
+
+}  // namespace sluice

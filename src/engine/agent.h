@@ -1,0 +1,153 @@
+// The engine behind the C++ and the Python API. Every method is thread-safe, and reports failure by
+// throwing an Error.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/fork.h"
+#include "engine/backends.h"
+#include "engine/driver.h"
+#include "engine/handles.h"
+#include "engine/mailbox.h"
+#include "engine/peers.h"
+#include "engine/request.h"
+#include "engine/watchdog.h"
+#include "memory/prepared_list.h"
+
+namespace sluice {
+
+template <class Desc>
+struct Descs {
+  nixl_mem_t type;
+  std::span<const Desc> items;
+
+  Descs(nixl_mem_t memory, std::span<const Desc> descs) : type(memory), items(descs) {}
+  Descs(const nixlDescList<Desc>& list) : type(list.getType()), items(list.begin(), list.end()) {}
+};
+
+struct CostEstimate {
+  std::chrono::microseconds duration;
+  std::chrono::microseconds margin;
+};
+
+class Agent {
+ public:
+  // In a forked child the parent's agent is left alone: its threads are gone and its locks may be held.
+  struct Deleter {
+    void operator()(Agent* agent) const;
+  };
+  using Ptr = std::unique_ptr<Agent, Deleter>;
+
+  static Ptr create(std::string name, const nixlAgentConfig& config);
+  // Before the process exits and its memory is freed under the transfers in flight.
+  static void shutdownAll();
+
+  bool inherited() const { return birthplace_.inherited(); }
+  // Call before any other method.
+  void requireOwnProcess() const {
+    if (inherited()) failInherited();
+  }
+
+  Backends& backends() { return backends_; }
+
+  void registerMemory(Descs<nixlBlobDesc> descs);
+  void deregisterMemory(Descs<nixlBlobDesc> descs);
+  [[noreturn]] void queryMemory(std::span<const Handle> backends) const;
+
+  std::string metadata() const;
+  std::string partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const;
+  std::string loadMetadata(std::string_view blob);  // gives the agent's name
+  void removePeer(std::string_view name) { peers_.remove(name); }
+  bool knows(std::string_view name, Descs<nixlBasicDesc> descs);
+  void connect(std::string_view name);
+
+  // An empty name means the initiator's own side.
+  Handle prepare(std::string_view name, Descs<nixlBasicDesc> descs);
+  Handle prepare(std::string_view name, Descs<nixlStrideDesc> descs);
+  void releaseList(Handle list);
+
+  Handle makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localIndices, Handle remote,
+                     const Indices& remoteIndices, std::optional<std::string_view> notification, bool merge);
+  Handle createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local, Descs<nixlBasicDesc> remote,
+                       std::string_view name, std::optional<std::string_view> notification);
+  void release(Handle request);
+  void cancel(Handle request);
+
+  // Each says whether the request is done, and throws if it has failed.
+  bool post(Handle request) { return postWith(request, std::nullopt); }
+  bool post(Handle request, std::optional<std::string_view> newNotification);
+  bool poll(Handle request);
+  bool wait(Handle request, Instant deadline);
+
+  std::string explain(Handle request) const;
+  CostEstimate estimate(Handle request) const;
+  nixl_xfer_telem_t telemetry(Handle request) const;
+  Handle backendOf(Handle request) const;
+
+  void notify(std::string_view name, std::string_view message);
+  Notifications takeNotifications();
+  Notifications waitForNotifications(Instant deadline);  // empty if the time ran out
+
+  int eventFd();
+  // For event loops: a descriptor of their own, and the latest post of a request that they will not poll.
+  std::shared_ptr<EventFd> subscribe() { return events_->subscribe(); }
+  std::shared_ptr<const Awaited> handOver(Handle request);
+
+  // The calls whose features this version lacks.
+  [[noreturn]] static void refuseMetadataService();
+  [[noreturn]] static void refuseMemoryView();
+
+ private:
+  struct List {
+    PreparedList blocks;
+    std::shared_ptr<Peer> peer;  // null for the initiator's own side
+  };
+  struct Arrival final : Awaited {
+    const Agent& agent;
+    explicit Arrival(const Agent& owner) : agent(owner) {}
+    bool done() const override { return !agent.mailbox_->empty() || agent.shutDown_; }
+    bool isNotification() const override { return true; }
+  };
+
+  Agent(std::string name, const nixlAgentConfig& config);
+  ~Agent();
+  void shutdown();
+  void flushNotifications();
+  [[noreturn]] void failInherited() const;
+  void requireRunning() const;
+
+  template <class Desc>
+  List makeList(std::shared_ptr<Peer> peer, Descs<Desc> descs) const;
+  const RegionMap& regionsOf(Peer* peer) const;
+  Handle addRequest(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer,
+                    std::optional<std::string_view> notification);
+  bool postWith(Handle handle, std::optional<Message> notification);
+  bool report(const Request& request, const Posting& posting);
+  Notifications emptyMailbox();
+  std::string encodeMetadata(RegionSnapshot regions, bool withContact) const;
+
+  const Birthplace birthplace_;
+  const Options options_;
+  const std::shared_ptr<Events> events_ = std::make_shared<Events>();
+  const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>(events_);
+  Reactor reactor_;
+  Transports transports_;
+  Driver driver_{options_, transports_, reactor_, *events_};
+  const Host host_;
+  Backends backends_;
+  Peers peers_{host_, transports_};
+  Watchdog watchdog_{options_.stallTimeout};
+  HandleTable<const List> lists_{"list"};
+  HandleTable<Request> requests_{"request"};
+  const Arrival arrival_{*this};
+
+  Mutex mutex_;
+  std::shared_ptr<EventFd> eventFd_;
+  std::atomic<bool> shutDown_{false};
+};
+
+}  // namespace sluice

@@ -1,0 +1,128 @@
+// How an agent starts and ends.
+
+#include <cstdlib>
+#include <set>
+#include <thread>
+
+#include "base/limits.h"
+#include "base/log.h"
+#include "engine/agent.h"
+
+namespace sluice {
+namespace {
+
+// The agents of this process. A forked child starts a list of its own.
+struct LiveAgents {
+  Birthplace birthplace;
+  std::mutex mutex;
+  std::set<Agent*> agents;
+
+  static LiveAgents& get() {
+    static LiveAgents* current = nullptr;
+    const std::lock_guard lock(processMutex());
+    if (!current || current->birthplace.inherited()) current = new LiveAgents;
+    return *current;
+  }
+};
+
+Identity newIdentity(std::string name) {
+  if (name.empty() || name.size() > kMaxNameBytes) {
+    throw std::invalid_argument(fmt::format("an agent needs a name of 1 to {} bytes", kMaxNameBytes));
+  }
+  return {randomId(), std::move(name), randomToken()};
+}
+
+}  // namespace
+
+Agent::Agent(std::string name, const nixlAgentConfig& config)
+    : options_(Options::read(config)),
+      host_{newIdentity(std::move(name)),
+            options_.paths,
+            std::make_shared<OwnRegions>(),
+            mailbox_,
+            reactor_,
+            driver_.crew()} {
+  transports_.create(host_);
+}
+
+Agent::~Agent() {
+  shutdown();
+  transports_ = {};  // they refer to host_
+}
+
+Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
+  [[maybe_unused]] static const int registered = std::atexit(shutdownAll);
+  expectLongWork();
+  Ptr agent(new Agent(std::move(name), config));
+  agent->driver_.start([self = agent.get()](Duration elapsed) {
+    self->watchdog_.tick(elapsed);
+    self->peers_.tick(elapsed);
+  });
+  LiveAgents& live = LiveAgents::get();
+  const std::lock_guard lock(live.mutex);
+  live.agents.insert(agent.get());
+  return agent;
+}
+
+void Agent::Deleter::operator()(Agent* agent) const {
+  if (agent->inherited()) return;
+  expectLongWork();
+  LiveAgents& live = LiveAgents::get();
+  {
+    const std::lock_guard lock(live.mutex);
+    live.agents.erase(agent);
+  }
+  delete agent;
+}
+
+void Agent::shutdownAll() {
+  LiveAgents& live = LiveAgents::get();
+  const std::lock_guard lock(live.mutex);
+  for (Agent* agent : live.agents) agent->shutdown();
+}
+
+void Agent::shutdown() {
+  if (shutDown_.exchange(true)) return;
+  flushNotifications();
+  for (const auto& request : requests_.all()) request->retire({NIXL_ERR_CANCELED, "the agent was shut down"});
+  driver_.stop();
+  for (const auto& channel : peers_.channels()) channel->close();
+  transports_.tellAll(&Transport::shutdown);
+  host_.regions->close();
+  events_->signal();
+}
+
+// A notification counts as sent once its call returns, so give those still queued a chance to leave.
+void Agent::flushNotifications() {
+  constexpr Duration kPatience = 1s;  // without progress by any of the peers
+  driver_.handOver();
+  uint64_t lastPulses = 0;
+  for (Instant giveUp = Clock::now() + kPatience;; std::this_thread::sleep_for(200us)) {
+    size_t sending = 0;
+    uint64_t pulses = 0;
+    for (const auto& channel : peers_.channels()) {
+      const Channel::Health health = channel->health();
+      sending += health.sending;
+      pulses += health.sending ? health.pulse : 0;
+    }
+    if (sending == 0) return;
+    if (std::exchange(lastPulses, pulses) != pulses) giveUp = Clock::now() + kPatience;
+    if (Clock::now() > giveUp) {
+      return log(Level::Warn, "agent {} ends with notifications for {} unresponsive peers unsent",
+                 quoted(host_.identity.name), sending);
+    }
+  }
+}
+
+void Agent::failInherited() const {
+  fail(NIXL_ERR_NOT_ALLOWED, "agent {} belongs to the process that forked this one: create a new agent here",
+       quoted(host_.identity.name));
+}
+
+void Agent::requireRunning() const {
+  if (shutDown_)
+    fail(NIXL_ERR_NOT_ALLOWED, "agent {} was shut down, as the process is exiting",
+         quoted(host_.identity.name));
+}
+
+}  // namespace sluice

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "base/sync.h"
+#include "engine/options.h"
+#include "engine/posting.h"
+
+namespace sluice {
+
+// What a request handle stands for: a batch, a peer and the latest post.
+class Request {
+ public:
+  Request(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer, Message notification);
+
+  // A `notification` replaces the stored one for good. Unless the request is still running, a failure
+  // becomes the posting's outcome, so that the next poll gives it too: clients ignore what a post returns.
+  std::shared_ptr<Posting> post(std::optional<Message> notification, const Host& host, Events& events,
+                                bool timed);
+  void notePostReturned();
+
+  // Throws NIXL_ERR_NOT_POSTED if there is none.
+  std::shared_ptr<Posting> posting() const;
+  void cancel();
+  // Ends a post in flight at once, and refuses new ones.
+  void retire(const Outcome& why);
+
+  // Counts the time in which the peer has made no progress, and abandons the post when there is too much.
+  // False once no post is in flight.
+  bool watchForStall(Duration elapsed, Seconds limit);
+  // True if the caller must now see to it that watchForStall is called.
+  bool startWatch() { return !watched_.load() && !watched_.exchange(true); }
+
+  Route explain() const;
+  nixl_xfer_telem_t telemetry() const;
+  const Peer& peer() const { return *peer_; }
+  const Batch& batch() const { return *batch_; }
+
+ private:
+  const nixl_xfer_op_t op_;
+  const std::shared_ptr<const Batch> batch_;
+  const std::shared_ptr<Peer> peer_;
+  std::atomic<bool> watched_{false};
+
+  mutable Mutex mutex_;
+  Message notification_;
+  uint64_t checkedAt_;
+  std::shared_ptr<Posting> posting_;
+  bool retired_ = false;
+  Instant postBegan_;
+  Instant postReturned_;
+  std::optional<uint64_t> peerPulse_;
+  Duration stalledFor_{};
+};
+
+}  // namespace sluice

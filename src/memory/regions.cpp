@@ -1,0 +1,151 @@
+#include "memory/regions.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/error.h"
+#include "memory/pages.h"
+
+namespace sluice {
+namespace {
+
+void requireMapped(std::span<const nixlBlobDesc> ranges) {
+  for (size_t first = 0, next = 0; first < ranges.size(); first = next) {
+    // Neighbours are checked in one system call, as clients register caches page by page.
+    uint64_t end = ranges[first].addr;
+    for (; next < ranges.size() && ranges[next].addr == end; ++next) {
+      if (__builtin_add_overflow(end, ranges[next].len, &end)) {
+        fail(NIXL_ERR_INVALID_PARAM, "descriptor {} {} runs past the end of the address space", next,
+             describe(ranges[next]));
+      }
+    }
+    if (isMapped(ranges[first].addr, end - ranges[first].addr)) continue;
+    for (size_t i = first; i < next; ++i) {
+      if (!isMapped(ranges[i].addr, ranges[i].len)) {
+        fail(NIXL_ERR_BACKEND, "descriptor {} {} is not memory of this process: check its address and length",
+             i, describe(ranges[i]));
+      }
+    }
+  }
+}
+
+[[noreturn]] void failUnregistered(size_t index, const Range& range) {
+  fail(NIXL_ERR_NOT_FOUND, "descriptor {} {} is not registered with exactly this address, length and device",
+       index, describe(range));
+}
+
+}  // namespace
+
+std::string describe(const Range& range) {
+  return fmt::format("(address {:#x}, {} bytes, device {})", range.addr, range.len, range.devId);
+}
+
+std::optional<Located> RegionMap::locate(const Range& range) const {
+  std::optional<Located> best;
+  index_.forEachCovering(range, [&](const Range& covering, const Region& region) {
+    const uint64_t stamp = std::max(region.stamp, version_);
+    if (!best || stamp >= best->origin.stamp) best = {covering, {covering.devId, stamp, region.allocation}};
+  });
+  return best;
+}
+
+void OwnRegions::add(std::span<const nixlBlobDesc> ranges) {
+  requireMapped(ranges);
+  const std::lock_guard lock(mutex_);
+  ++version_;
+  for (const Range& range : ranges) {
+    Region& region = index_[range];
+    if (region.registrations++ > 0) continue;
+    region.stamp = version_;
+    region.keptAlive = Allocation::containing(range.addr, range.len);
+    region.allocation = region.keptAlive ? region.keptAlive->id() : 0;
+  }
+}
+
+void OwnRegions::remove(std::span<const nixlBlobDesc> ranges) {
+  std::vector<std::shared_ptr<Allocation>> released;  // freed after the lock, as that can take long
+  const std::lock_guard lock(mutex_);
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const Region* region = index_.exact(ranges[i]);
+    if (!region || region->registrations == 0) {
+      for (const Range& earlier : ranges.first(i)) ++index_[earlier].registrations;
+      failUnregistered(i, ranges[i]);
+    }
+    --index_[ranges[i]].registrations;
+  }
+  ++version_;
+  for (const Range& range : ranges) {
+    const Region* region = index_.exact(range);
+    if (!region || region->registrations > 0) continue;
+    if (region->keptAlive) released.push_back(region->keptAlive);
+    index_.erase(range);
+    lastRemoval_ = std::max(lastRemoval(), version_);
+  }
+}
+
+void OwnRegions::close() {
+  const std::lock_guard lock(mutex_);
+  lastRemoval_ = UINT64_MAX;
+}
+
+RegionSnapshot OwnRegions::snapshot() const {
+  const Pin pinned = pin();
+  RegionSnapshot snapshot{.version = version_, .complete = true, .entries = {}};
+  index_.forEach([&](const Range& range, const Region& region) {
+    snapshot.entries.push_back({range, region.allocation});
+    if (snapshot.entries.size() == 256) expectLongWork();
+  });
+  return snapshot;
+}
+
+RegionSnapshot OwnRegions::snapshot(std::span<const nixlBlobDesc> ranges) const {
+  const Pin pinned = pin();
+  RegionSnapshot snapshot{.version = version_, .complete = false, .entries = {}};
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const Region* region = index_.exact(ranges[i]);
+    if (!region) failUnregistered(i, ranges[i]);
+    snapshot.entries.push_back({ranges[i], region->allocation});
+  }
+  return snapshot;
+}
+
+bool OwnRegions::Gate::search(Range range, uint64_t stamp) {
+  if (regions_.closed()) return false;
+  // Merged neighbours may span adjacent regions, so walk from one to the next.
+  while (range.len > 0) {
+    uint64_t reach = 0;
+    regions_.index_.forEachCovering({range.addr, 1, range.devId},
+                                    [&](const Range& covering, const Region& region) {
+                                      const uint64_t remaining = covering.len - (range.addr - covering.addr);
+                                      if (region.stamp > stamp || remaining <= reach) return;
+                                      reach = remaining;
+                                      recent_ = covering;
+                                      recentStamp_ = region.stamp;
+                                    });
+    if (reach == 0) return false;
+    range.addr += reach;
+    range.len -= std::min(reach, range.len);
+  }
+  return true;
+}
+
+void PeerRegions::merge(const RegionSnapshot& snapshot) {
+  const std::lock_guard lock(mutex_);
+  if (snapshot.version <= version_) return;
+  for (const auto& entry : snapshot.entries) {
+    Region& region = index_[entry.range];
+    if (region.stamp >= snapshot.version) continue;
+    region.stamp = snapshot.version;
+    region.allocation = entry.allocation;
+  }
+  if (!snapshot.complete) return;
+  version_ = snapshot.version;
+  index_.eraseIf([&](const Region& region) { return region.stamp < version_; });
+}
+
+void PeerRegions::clear() {
+  const std::lock_guard lock(mutex_);
+  index_ = {};
+}
+
+}  // namespace sluice

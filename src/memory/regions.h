@@ -1,0 +1,106 @@
+// Registered memory, as its owner and as a peer know it.
+//
+// Every change to an owner's table raises its version. A checked descriptor carries a stamp: a version
+// in which its bytes were registered. The owner admits it if a region that is no younger than the stamp
+// still covers them. So bytes that were deregistered stay out of an old handle's reach, even if the
+// address is registered again, and bytes that stayed covered stay within it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <shared_mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/sync.h"
+#include "memory/region_index.h"
+
+namespace sluice {
+
+// What a checked descriptor remembers of its region. Many regions share one.
+struct Origin {
+  uint64_t device = 0;
+  uint64_t stamp = 0;
+  uint64_t allocation = 0;
+
+  bool operator==(const Origin&) const = default;
+};
+
+struct Located {
+  Range region;
+  Origin origin;
+};
+
+// The regions that metadata carries.
+struct RegionSnapshot {
+  struct Entry {
+    Range range;
+    uint64_t allocation;
+  };
+  uint64_t version = 0;
+  bool complete = false;  // if so, a region that is not listed was gone by this version
+  std::vector<Entry> entries;
+};
+
+std::string describe(const Range& range);
+
+class RegionMap {
+ public:
+  // While one is held, no region comes or goes. Copies hold one for a chunk at a time.
+  using Pin = std::shared_lock<SharedMutex>;
+  Pin pin() const { return Pin(mutex_); }
+
+  // The newest region that holds the whole range. Needs a pin.
+  std::optional<Located> locate(const Range& range) const;
+
+ protected:
+  mutable SharedMutex mutex_;
+  RegionIndex index_;
+  uint64_t version_ = 0;  // every region here is known to have been there in this version or a later one
+};
+
+class OwnRegions : public RegionMap {
+ public:
+  // Both change all of the ranges or, if they throw, none. A range may be added more than once.
+  void add(std::span<const nixlBlobDesc> ranges);
+  void remove(std::span<const nixlBlobDesc> ranges);
+  // Admits nothing from now on.
+  void close();
+
+  RegionSnapshot snapshot() const;
+  RegionSnapshot snapshot(std::span<const nixlBlobDesc> ranges) const;
+
+  // Whatever was admitted in this version or later still is.
+  uint64_t lastRemoval() const { return lastRemoval_.load(); }
+  bool closed() const { return lastRemoval() == UINT64_MAX; }
+
+  // Checks ranges against the table, quickly while they stay in one region. Needs a pin.
+  class Gate {
+   public:
+    explicit Gate(const OwnRegions& regions) : regions_(regions) {}
+    bool admits(const Range& range, uint64_t stamp) {
+      return (recent_.covers(range) && recentStamp_ <= stamp) || search(range, stamp);
+    }
+
+   private:
+    bool search(Range range, uint64_t stamp);
+
+    const OwnRegions& regions_;
+    Range recent_{0, 0, 0};
+    uint64_t recentStamp_ = UINT64_MAX;
+  };
+
+ private:
+  std::atomic<uint64_t> lastRemoval_{0};
+};
+
+class PeerRegions : public RegionMap {
+ public:
+  // The result does not depend on the order in which snapshots come, or on repeats.
+  void merge(const RegionSnapshot& snapshot);
+  void clear();
+};
+
+}  // namespace sluice

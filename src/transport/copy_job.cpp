@@ -1,0 +1,46 @@
+#include "transport/copy_job.h"
+
+#include "base/sync.h"
+
+namespace sluice {
+
+void CopyJob::awaitCopies() const {
+  if (copying == 0) return;
+  for (const Instant began = Clock::now(); copying > 0;) backOff(Clock::now() - began);
+}
+
+Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side, const OwnRegions& regions,
+                        uint64_t checkedAt, std::string_view owner) {
+  if (regions.lastRemoval() <= checkedAt) return {};
+  if (chunk.bytes == batch.bytes() && batch.segments().size() > Chunk::kMaxPieces) expectLongWork();
+  const auto refused = batch.firstRefused(chunk, side, regions);
+  return refused ? refusal(*refused, regions, owner) : Outcome{};
+}
+
+Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner) {
+  if (regions.closed()) return peerGone(owner);
+  return {NIXL_ERR_NOT_FOUND,
+          fmt::format(
+              "agent {} has deregistered {}; once it is registered again, use new metadata and new handles",
+              quoted(owner), describe(range))};
+}
+
+Outcome peerGone(std::string_view peer) {
+  return {NIXL_ERR_REMOTE_DISCONNECT,
+          fmt::format("agent {} has exited, died or been destroyed; if it restarts, load its new metadata",
+                      quoted(peer))};
+}
+
+Outcome canceled() {
+  return {NIXL_ERR_CANCELED, "the request was cancelled"};
+}
+
+Seconds typicalCopyTime(const Batch& batch) {
+  return 1us + 20ns * batch.segments().size() + Seconds(static_cast<double>(batch.bytes()) / 12e9);
+}
+
+void expectCopy(const Chunk& chunk) {
+  if (chunk.bytes > 16 * kKiB) expectLongWork();
+}
+
+}  // namespace sluice

@@ -1,0 +1,92 @@
+// A batch that threads copy a chunk at a time. Its owner's lock guards it; the copying itself is unlocked.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "memory/batch.h"
+#include "transport/transport.h"
+
+namespace sluice {
+
+// Long enough to dwarf the locking around it, short enough that a poll or a deregistration hardly waits.
+inline constexpr uint64_t kChunkBytes = 256 * kKiB;
+
+struct CopyJob {
+  std::shared_ptr<const Batch> batch;
+  uint64_t checkedAt = 0;  // the local side was registered as of this lastRemoval()
+  Cursor cursor;
+  Outcome outcome;  // the first failure, which stops the job
+  std::atomic<int> copying{0};
+
+  uint64_t unclaimed() const { return outcome.ok() ? batch->bytes() - cursor.passed : 0; }
+  Chunk claim(uint64_t maxBytes) {
+    ++copying;
+    return batch->take(cursor, maxBytes);
+  }
+  void commit(const Outcome& result) {
+    stop(result);
+    --copying;
+  }
+  void stop(const Outcome& why) {
+    if (outcome.ok() && !why.ok()) outcome = why;
+  }
+  // Call without the owner's lock, once the job is stopped.
+  void awaitCopies() const;
+  // How many more threads are worth waking for it.
+  unsigned helpersWanted() const {
+    return static_cast<unsigned>(std::min<uint64_t>(unclaimed() / kMiB, 1024));
+  }
+};
+
+// Whether `side` of the chunk is still registered, having been so as of `checkedAt`. Needs a pin.
+Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side, const OwnRegions& regions,
+                        uint64_t checkedAt, std::string_view owner);
+
+// What the owner of a range tells whoever reaches for it too late.
+Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner);
+Outcome peerGone(std::string_view peer);
+Outcome canceled();
+
+// For cost estimates before anything was measured: what one core of a current server takes.
+Seconds typicalCopyTime(const Batch& batch);
+
+// Announces the copy if it is long enough to matter to a Python caller.
+void expectCopy(const Chunk& chunk);
+
+// Jobs with chunks to claim. Each is served whole and in turn, which ends requests soonest, but small and
+// large ones take turns so that neither kind waits behind the other.
+template <class Job>
+class JobQueue {
+ public:
+  void push(std::shared_ptr<Job> job) { lanes_[job->batch->bytes() > kMiB].push_back(std::move(job)); }
+
+  bool empty() {
+    for (auto& lane : lanes_) {
+      while (!lane.empty() && lane.front()->unclaimed() == 0) lane.pop_front();
+    }
+    return lanes_[0].empty() && lanes_[1].empty();
+  }
+
+  // Null if there is none.
+  std::shared_ptr<Job> next() {
+    if (empty()) return nullptr;
+    if (!lanes_[!lane_].empty()) lane_ = !lane_;
+    return lanes_[lane_].front();
+  }
+
+  // Drops stopped jobs from the middle too.
+  void prune() {
+    for (auto& lane : lanes_) std::erase_if(lane, [](const auto& job) { return job->unclaimed() == 0; });
+  }
+
+ private:
+  std::array<std::deque<std::shared_ptr<Job>>, 2> lanes_;
+  bool lane_ = false;
+};
+
+}  // namespace sluice
