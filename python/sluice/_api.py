@@ -77,7 +77,9 @@ class nixl_agent:
 
     def _load_plugin(self, backend: str) -> None:
         if backend in self.plugin_list and backend not in self.plugin_mem_types:
-            self.plugin_b_options[backend], self.plugin_mem_types[backend] = self.agent.getPluginParams(backend)
+            self.plugin_b_options[backend], self.plugin_mem_types[backend] = self.agent.getPluginParams(
+                backend
+            )
 
     def get_plugin_mem_types(self, backend: str) -> list[str]:
         self._load_plugin(backend)
@@ -152,7 +154,9 @@ class nixl_agent:
         if _descriptors.is_array(xfer_list) and xfer_list.shape[1:] in ((3,), (5,)):
             if mem_type is None:
                 raise ValueError('an array of descriptors needs a mem_type, such as "DRAM"')
-            value = self.agent.prepXferDlist(name, self.nixl_mems[mem_type], xfer_list, self._handles(backends))
+            value = self.agent.prepXferDlist(
+                name, self.nixl_mems[mem_type], xfer_list, self._handles(backends)
+            )
         else:
             descs = _descriptors.to_list(nixlXferDList, xfer_list, mem_type, self.nixl_mems)
             value = self.agent.prepXferDlist(name, descs, self._handles(backends))
@@ -196,7 +200,12 @@ class nixl_agent:
         backends: Sequence[str] = (),
     ) -> nixl_xfer_handle:
         value = self.agent.createXferReq(
-            self.nixl_ops[operation], local_descs, remote_descs, remote_agent, notif_msg, self._handles(backends)
+            self.nixl_ops[operation],
+            local_descs,
+            remote_descs,
+            remote_agent,
+            notif_msg,
+            self._handles(backends),
         )
         return nixl_xfer_handle(self.agent, value)
 

@@ -37,12 +37,16 @@ def _locate(memory: Any) -> tuple[nixl_mem_t, tuple[int, int, int]]:
         if memory.c_contiguous:
             return nixl_mem_t.DRAM_SEG, (_bindings._address_of(memory), memory.nbytes, 0)
     elif memory.is_contiguous():
-        kind, device = (nixl_mem_t.DRAM_SEG, 0) if memory.is_cpu else (nixl_mem_t.VRAM_SEG, memory.get_device())
+        kind, device = (
+            (nixl_mem_t.DRAM_SEG, 0) if memory.is_cpu else (nixl_mem_t.VRAM_SEG, memory.get_device())
+        )
         return kind, (memory.data_ptr(), memory.numel() * memory.element_size(), device)
     raise UnusableDescriptors("a tensor is not contiguous: call .contiguous(), or give tuples")
 
 
-def to_list(cls: type[DescList], descs: Any, mem_type: str | None, types: Mapping[str, nixl_mem_t]) -> DescList:
+def to_list(
+    cls: type[DescList], descs: Any, mem_type: str | None, types: Mapping[str, nixl_mem_t]
+) -> DescList:
     if isinstance(descs, cls):
         return descs
     if isinstance(descs, _LIST_CLASSES):
@@ -68,7 +72,9 @@ def to_list(cls: type[DescList], descs: Any, mem_type: str | None, types: Mappin
 
 def serialize(descs: nixlXferDList | nixlRegDList) -> bytes:
     if not isinstance(descs, nixlXferDList | nixlRegDList):
-        raise TypeError(f"only a nixlXferDList or a nixlRegDList can be serialized, not {type(descs).__name__}")
+        raise TypeError(
+            f"only a nixlXferDList or a nixlRegDList can be serialized, not {type(descs).__name__}"
+        )
     return pickle.dumps(descs, 4)
 
 

@@ -11,6 +11,7 @@ namespace {
 struct ProcessState {
   std::mutex mutex;
   std::vector<bool> ownedFds;
+  std::vector<void (*)()> childHooks;
 };
 
 void enterChild();
@@ -25,6 +26,7 @@ ProcessState& state() {
 }
 
 void enterChild() {
+  for (const auto hook : state().childHooks) hook();
   auto& owned = state().ownedFds;
   for (size_t fd = 0; fd < owned.size(); ++fd) {
     if (owned[fd]) close(static_cast<int>(fd));
@@ -42,6 +44,11 @@ std::mutex& processMutex() {
 
 Birthplace::Birthplace() : generation_(forks) {
   state();
+}
+
+void runInChild(void (*prepare)()) {
+  const std::lock_guard lock(processMutex());
+  state().childHooks.push_back(prepare);
 }
 
 void closeOnFork(int fd) {

@@ -23,6 +23,9 @@ class Birthplace {
   uint32_t generation_;
 };
 
+// Runs `prepare` in every forked child, under processMutex() and before its descriptors are closed.
+void runInChild(void (*prepare)());
+
 // Both need processMutex().
 void closeOnFork(int fd);
 void forgetOnFork(int fd);

@@ -15,10 +15,10 @@ void Mutex::lockContended() {
   constexpr int kSpins = 100;
   for (int spin = 0; spin < kSpins; ++spin) {
     relaxCpu();
-    if (mutex_.try_lock()) return;
+    if (state_.load(std::memory_order_relaxed) == kFree && tryLock()) return;
   }
   expectLongWork();
-  mutex_.lock();
+  while (state_.exchange(kAwaited, std::memory_order_acquire) != kFree) state_.wait(kAwaited);
 }
 
 }  // namespace sluice

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <mutex>
 #include <utility>
 
@@ -37,17 +38,26 @@ inline void relaxCpu() {
 // because the peer may need this very core.
 void backOff(Duration waited);
 
-// For short critical sections: spins a little before it sleeps.
+// For short critical sections: inlined, and it spins a little before it sleeps.
 class Mutex {
  public:
   void lock() {
-    if (!mutex_.try_lock()) lockContended();
+    if (!tryLock()) lockContended();
   }
-  void unlock() { mutex_.unlock(); }
+  void unlock() {
+    if (state_.exchange(kFree, std::memory_order_release) == kAwaited) state_.notify_one();
+  }
 
  private:
+  enum : int { kFree, kHeld, kAwaited };
+
+  bool tryLock() {
+    int expected = kFree;
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+  }
   void lockContended();
-  std::mutex mutex_;
+
+  std::atomic<int> state_{kFree};
 };
 
 // Prefers writers, which std::shared_mutex does not: a stream of copies must not starve deregistration.

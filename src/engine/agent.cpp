@@ -186,8 +186,7 @@ bool Agent::postWith(Handle handle, std::optional<Message> notification) {
   requireRunning();
   const auto request = requests_.get(handle);
   const auto posting = request->post(std::move(notification), host_, *events_, options_.telemetry);
-  // Copying a small request takes less time than waking a thread for it.
-  driver_.afterPost(*posting, request->batch().bytes() <= kChunkBytes);
+  driver_.afterPost(*posting, request->batch().bytes());
   if (!posting->done()) watchdog_.watch(request);
   if (options_.telemetry) request->notePostReturned();
   return report(*request, *posting);

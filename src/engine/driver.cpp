@@ -1,5 +1,6 @@
 #include "engine/driver.h"
 
+#include "base/limits.h"
 #include "base/log.h"
 
 namespace sluice {
@@ -11,6 +12,10 @@ constexpr Duration kLoopGap = 20us;         // polls closer together than this a
 constexpr Duration kLoopOver = 100us;       // a loop that has not polled for this long has ended
 constexpr Duration kStandByPeriod = 500us;  // the most that a request waits when its caller stops polling
 constexpr Duration kSocketPeriod = 100us;   // how often a busy progress thread looks at the sockets
+
+constexpr Duration kAnswerTime = 1500ns;
+constexpr uint64_t kCopiedInPost = 256 * kKiB;
+constexpr uint64_t kAwaitedInPost = 4 * kKiB;
 
 // The calling thread's current run of polls.
 struct Streak {
@@ -77,6 +82,7 @@ void Driver::work() {
 
 bool Driver::standBy(bool heedRequests) {
   enter(State::StandingBy, heedRequests ? kRequests : 0);
+  transports_.progress(Effort::Messages);  // whatever woke this thread, in case the loop has just ended
   return reactor_.dispatch(kStandByPeriod);
 }
 
@@ -140,9 +146,24 @@ bool Driver::workSlice(const Awaited& awaited, Effort effort, Instant began, boo
   return true;
 }
 
-void Driver::afterPost(const Awaited& request, bool copyNow) {
-  if (copyNow && !request.done()) workSlice(request, Effort::Copies, Clock::now(), false);
+void Driver::afterPost(const Awaited& request, uint64_t bytes) {
+  // Copying a small request takes less time than waking a thread for it.
+  if (bytes <= kCopiedInPost && !request.done()) {
+    const Instant began = Clock::now();
+    workSlice(request, Effort::Copies, began, false);
+    // And a peer that is awake answers a tiny one sooner than the caller could come back to poll.
+    if (bytes <= kAwaitedInPost && !request.done()) awaitAnswer(request, began);
+  }
   ensureProgress();
+}
+
+void Driver::awaitAnswer(const Awaited& request, Instant began) {
+  do {
+    for (int look = 0; look < 8; ++look) {
+      if (transports_.progress(Effort::Messages) && request.done())
+        return lastLoopPoll_.store(began, std::memory_order_relaxed);
+    }
+  } while (!request.done() && Clock::now() - began < kAnswerTime);
 }
 
 void Driver::poll(const Awaited& awaited) {

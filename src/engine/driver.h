@@ -50,7 +50,7 @@ class Driver {
   Crew& crew() { return helpers_; }
 
   // Each does at most a slice of work.
-  void afterPost(const Awaited& request, bool copyNow);
+  void afterPost(const Awaited& request, uint64_t bytes);
   void poll(const Awaited& awaited);
   // Call after giving a transport work outside of those two.
   void ensureProgress();
@@ -72,6 +72,7 @@ class Driver {
   void enter(State state, Attention events);
   void tickIfDue(Instant now);
   bool callerPolls(Instant now) const;
+  void awaitAnswer(const Awaited& request, Instant began);
   bool workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop);
 
   const Options& options_;

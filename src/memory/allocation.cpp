@@ -20,6 +20,13 @@ auto& byAddress() {
   return *table;
 }
 
+void shieldParent() {
+  for (const auto& [address, weak] : byAddress()) {
+    if (const auto allocation = weak.lock(); allocation && allocation->memory().file())
+      allocation->memory().makePrivate();
+  }
+}
+
 // The kernel charges shared memory only when it is touched, and then kills instead of refusing.
 void requireRoom(uint64_t bytes) {
   struct sysinfo machine {};
@@ -41,6 +48,8 @@ Allocation::~Allocation() {
 }
 
 std::shared_ptr<Allocation> Allocation::create(uint64_t bytes) {
+  static std::once_flag hooked;
+  std::call_once(hooked, runInChild, shieldParent);
   requireRoom(bytes);
   auto allocation = std::make_shared<Allocation>(
       SharedMemory::create("sluice-allocation", std::max<uint64_t>(bytes, 1), SharedMemory::Access::Read));

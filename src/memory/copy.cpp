@@ -14,13 +14,15 @@ namespace sluice {
 namespace {
 
 constexpr size_t kLine = 64;
-constexpr size_t kLookahead = 8 * kKiB;    // of prefetches in flight
-constexpr size_t kFetchedHead = kKiB;      // of each piece; the rest is fetched as it is copied
-constexpr size_t kShortestStreamed = 512;  // shorter pieces are mostly partial lines
+constexpr size_t kLookahead = 8 * kKiB;         // of prefetches in flight
+constexpr size_t kFetchedHead = kKiB;           // of each piece; the rest is fetched as it is copied
+constexpr size_t kShortestBulk = 2 * kKiB + 1;  // from here memcpy fills lines without fetching them
+constexpr size_t kShortestStreamed = 512;       // shorter pieces are mostly partial lines
 
+template <bool kToWrite>
 [[gnu::always_inline]] inline void prefetch(const std::byte* start, size_t bytes) {
-  for (size_t offset = 0; offset < bytes; offset += kLine) __builtin_prefetch(start + offset);
-  __builtin_prefetch(start + bytes - 1);
+  for (size_t offset = 0; offset < bytes; offset += kLine) __builtin_prefetch(start + offset, kToWrite);
+  __builtin_prefetch(start + bytes - 1, kToWrite);
 }
 
 // Calls copy(piece) while it fetches the start of the coming pieces, which the hardware cannot guess.
@@ -31,10 +33,10 @@ template <Stores kStores, class Copy>
   size_t lead = 0;
   for (const Piece& piece : pieces) {
     for (; ahead != pieces.end() && lead <= kLookahead; lead += weight(*ahead++)) {
-      prefetch(ahead->from, std::min(ahead->len, kFetchedHead));
+      prefetch<false>(ahead->from, std::min(ahead->len, kFetchedHead));
       // Lines that are written the ordinary way are read first.
-      if (kStores == Stores::Streaming && ahead->len < kShortestStreamed) {
-        prefetch(ahead->to, ahead->len);
+      if (ahead->len < (kStores == Stores::Streaming ? kShortestStreamed : kShortestBulk)) {
+        prefetch<true>(ahead->to, ahead->len);
       } else {
         if (addressOf(ahead->to) % kLine != 0) __builtin_prefetch(ahead->to, 1);
         if (addressOf(ahead->to + ahead->len) % kLine != 0) __builtin_prefetch(ahead->to + ahead->len - 1, 1);
@@ -45,68 +47,73 @@ template <Stores kStores, class Copy>
   }
 }
 
-// Whole destination lines go through `streamLine`; the ends of a piece through memcpy.
-template <class StreamLine>
-[[gnu::always_inline]] inline void streamPieces(std::span<const Piece> pieces, StreamLine streamLine) {
-  withPrefetch<Stores::Streaming>(pieces, [&](Piece piece) {
-    auto [to, from, len] = piece;
-    if (const size_t head = len < kShortestStreamed ? len : -addressOf(to) % kLine; head != 0) {
-      std::memcpy(to, from, head);
-      to += head, from += head, len -= head;
-    }
-    for (; len >= kLine; to += kLine, from += kLine, len -= kLine) {
-      if (len > kFetchedHead) __builtin_prefetch(from + kFetchedHead);
-      streamLine(to, from);
-    }
-    if (len != 0) std::memcpy(to, from, len);
-  });
+// The kernels copy whole lines to an aligned destination, past the caches.
+using StreamKernel = void (*)(std::byte* to, const std::byte* from, size_t bytes);
+
+[[gnu::always_inline]] inline void prefetchWithin(const std::byte* from, size_t bytesLeft) {
+  if (bytesLeft > kFetchedHead) __builtin_prefetch(from + kFetchedHead);
 }
 
 #if defined(__x86_64__)
 
-struct StreamLine512 {
-  [[gnu::target("avx512f")]] void operator()(std::byte* to, const std::byte* from) const {
-    _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+[[gnu::target("avx512f")]] void streamAvx512(std::byte* to, const std::byte* from, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kLine) {
+    prefetchWithin(from + at, bytes - at);
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), _mm512_loadu_si512(from + at));
   }
-};
-
-[[gnu::target("avx512f"), gnu::flatten]] void streamWide(std::span<const Piece> pieces) {
-  streamPieces(pieces, StreamLine512{});
 }
 
-void streamNarrow(std::span<const Piece> pieces) {
-  streamPieces(pieces, [](std::byte* to, const std::byte* from) {
-    for (size_t part = 0; part < kLine / sizeof(__m128i); ++part) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + part,
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + part));
+void streamSse2(std::byte* to, const std::byte* from, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kLine) {
+    prefetchWithin(from + at, bytes - at);
+    for (size_t part = at; part < at + kLine; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
     }
-  });
+  }
 }
 
-void stream(std::span<const Piece> pieces) {
-  static const bool wide = __builtin_cpu_supports("avx512f");
-  wide ? streamWide(pieces) : streamNarrow(pieces);
+StreamKernel bestKernel() {
+  return __builtin_cpu_supports("avx512f") ? streamAvx512 : streamSse2;
+}
+void orderStreamedStores() {
   _mm_sfence();
 }
 
 #elif defined(__aarch64__)
 
-void stream(std::span<const Piece> pieces) {
-  streamPieces(pieces, [](std::byte* to, const std::byte* from) {
-    asm volatile(
-        "ldp q0, q1, [%1]\n"
-        "ldp q2, q3, [%1, #32]\n"
-        "stnp q0, q1, [%0]\n"
-        "stnp q2, q3, [%0, #32]" ::"r"(to),
-        "r"(from)
-        : "v0", "v1", "v2", "v3", "memory");
-  });
-  asm volatile("dmb ishst" ::: "memory");
+void streamNeon(std::byte* to, const std::byte* from, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kLine) {
+    prefetchWithin(from + at, bytes - at);
+    asm volatile("ldp q0, q1, [%1]\n ldp q2, q3, [%1, #32]\n stnp q0, q1, [%0]\n stnp q2, q3, [%0, #32]"
+                 :
+                 : "r"(to + at), "r"(from + at)
+                 : "v0", "v1", "v2", "v3", "memory");
+  }
+}
+
+StreamKernel bestKernel() {
+  return streamNeon;
+}
+void orderStreamedStores() {
+  asm volatile("dmb ish" ::: "memory");
 }
 
 #else
 #error "Sluice runs on x86-64 and aarch64"
 #endif
+
+void stream(std::span<const Piece> pieces) {
+  const StreamKernel kernel = bestKernel();
+  withPrefetch<Stores::Streaming>(pieces, [&](const Piece& piece) {
+    const size_t head = piece.len < kShortestStreamed ? piece.len : -addressOf(piece.to) % kLine;
+    const size_t tail = (piece.len - head) % kLine;
+    if (head != 0) std::memcpy(piece.to, piece.from, head);
+    if (head != piece.len) kernel(piece.to + head, piece.from + head, piece.len - head - tail);
+    if (tail != 0) std::memcpy(piece.to + piece.len - tail, piece.from + piece.len - tail, tail);
+  });
+  orderStreamedStores();
+}
 
 }  // namespace
 
@@ -116,7 +123,6 @@ Stores storesFor(uint64_t batchBytes) {
 
 void copyPieces(std::span<const Piece> pieces, Stores stores) {
   if (stores == Stores::Streaming) return stream(pieces);
-  // memcpy fills whole lines without fetching them, which vector stores into a peer's cache cannot.
   withPrefetch<Stores::Cached>(pieces,
                                [](const Piece& piece) { std::memcpy(piece.to, piece.from, piece.len); });
 }

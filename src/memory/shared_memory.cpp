@@ -52,6 +52,11 @@ void SharedMemory::keepFromChildren() {
   keptFromChildren_ = madvise(data_, size_, MADV_DONTFORK) == 0;
 }
 
+void SharedMemory::makePrivate() const {
+  [[maybe_unused]] void* same =
+      mmap(data_, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file_.get(), 0);
+}
+
 void SharedMemory::discard(uint64_t offset, uint64_t bytes) const {
   madvise(data_ + offset, bytes, MADV_REMOVE);
 }

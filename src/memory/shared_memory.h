@@ -33,6 +33,8 @@ class SharedMemory {
   void closeFile() { file_ = {}; }
 
   void keepFromChildren();
+  // From now on, what this process writes stays in this process. Needs the file.
+  void makePrivate() const;
   // Frees these pages for everyone; they read as zeros afterwards.
   void discard(uint64_t offset, uint64_t bytes) const;
 

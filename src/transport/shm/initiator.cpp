@@ -9,6 +9,8 @@ namespace {
 
 // Requests closer together than this are worth waking the target for.
 constexpr Duration kBurstGap = 20us;
+// A pull of this size lasts long enough that a polling caller should leave its core to the target.
+constexpr uint64_t kLongPull = 8 * kMiB;
 
 }  // namespace
 
@@ -231,10 +233,7 @@ bool Initiator::findSources(Request& request) const {
 void Initiator::ask(const RequestPtr& request, Service service) {
   request->service = service;
   request->announced = {};
-  const bool peerCopies =
-      (service == Service::PullMapped || service == Service::PullCma) && request->helpersWanted() > 0;
-  request->transfer->awaits.store(peerCopies ? Transfer::Awaits::PeerCopies : Transfer::Awaits::Peer,
-                                  std::memory_order_relaxed);
+  request->transfer->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
   announcing_.push_back(request);
 }
 
@@ -299,6 +298,9 @@ Initiator::Announced Initiator::announce(const RequestPtr& request) {
   if (at.segment == group.end) ++at.group;
   if (at.segment < batch.segments().size()) return Announced::Some;
   if (request->service == Service::RingWrite) packing_.push(request);
+  if (request->op == NIXL_WRITE && request->pulled() && batch.bytes() >= kLongPull) {
+    request->transfer->awaits.store(Transfer::Awaits::PeerCopies, std::memory_order_relaxed);
+  }
   return Announced::All;
 }
 
@@ -359,7 +361,7 @@ void Initiator::onResult(Reader& payload) {
     const RegionMap::Pin pin = host_.regions->pin();
     request->stop(checkLocal(*request));
     if (request->outcome.ok()) unpack(batch, batch.whole(), bytes);
-  } else if (request->path == Path::Cma || request->path == Path::Mapped) {
+  } else if (request->pulled()) {
     // The peer read our memory unasked, so it must have been registered until now.
     const RegionMap::Pin pin = host_.regions->pin();
     request->stop(checkLocal(*request));

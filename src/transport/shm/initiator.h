@@ -39,7 +39,8 @@ class Initiator final : public Link, public Channel {
 
     bool startedAlone = false;
 
-    bool pulledHere() const { return op == NIXL_READ && (path == Path::Cma || path == Path::Mapped); }
+    bool pulled() const { return path == Path::Cma || path == Path::Mapped; }
+    bool pulledHere() const { return pulled() && op == NIXL_READ; }
   };
   using RequestPtr = std::shared_ptr<Request>;
 

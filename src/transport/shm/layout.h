@@ -10,6 +10,7 @@
 #include "base/crypto.h"
 #include "base/limits.h"
 #include "memory/batch.h"
+#include "transport/shm/lifeline.h"
 
 namespace sluice::shm {
 
@@ -35,6 +36,7 @@ struct Bulletin {
   Word lastRemoval;  // of its regions
   Word unreadBytes;  // of its notifications, in steps of kUnreadStep
   Token nonce;       // read with process_vm_readv, it proves that a pid is this agent's
+  Lifeline lifeline;
 };
 inline constexpr uint64_t kUnreadStep = 64 * kKiB;
 

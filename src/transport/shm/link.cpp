@@ -62,6 +62,7 @@ void Link::tick(Duration elapsed) {
     if (closed()) return;
     onTick();
     if (!isOpen()) return;
+    if (peer_.bulletin().lifeline.cut()) return onPeerGone();
     for (const uint64_t id : mappings_.takeFreed()) post(MessageType::Unshare, bytesOf(id));
     packing_.prune();
     trimRing(elapsed);
@@ -97,11 +98,14 @@ bool Link::readSocket() {
 
 void Link::onSocketReadable() {
   turn([&] {
-    if (!isOpen() || readSocket()) return;
-    receive(kQueueBytes / kLineBytes);  // its last notifications and results still count
-    log(Level::Debug, "agent {} hung up", quoted(peerName_));
-    close(peerGone(peerName_));
+    if (isOpen() && !readSocket()) onPeerGone();
   });
+}
+
+void Link::onPeerGone() {
+  receive(kQueueBytes / kLineBytes);  // its last notifications and results still count
+  log(Level::Debug, "agent {} is gone", quoted(peerName_));
+  close(peerGone(peerName_));
 }
 
 void Link::hangUp() {

@@ -102,6 +102,7 @@ class Link : public std::enable_shared_from_this<Link> {
   };
 
   void onSocketReadable();
+  void onPeerGone();
   void receive(size_t mostMessages);
   void send();
   bool sendBacklog();

@@ -57,6 +57,8 @@ class QueueWriter : QueueEnd {
     wordAt(next).store(0, std::memory_order_relaxed);
     wordAt(position_).store(payload << 8 | static_cast<uint8_t>(type), std::memory_order_release);
     position_ = next;
+    // The reader last saw these lines a lap ago. Owning them now takes that off the next message's time.
+    for (uint64_t line = 1; line <= 2; ++line) __builtin_prefetch(at(next + line * kLineBytes), 1);
   }
 
   // A peek: whether a reserve() that failed is worth another try.
@@ -87,6 +89,8 @@ class QueueReader : QueueEnd {
     if (word == 0) return std::nullopt;
     const uint64_t payload = word >> 8;
     if (footprint(payload) > untilWrap(position)) fail(NIXL_ERR_MISMATCH, "a message overruns the queue");
+    __builtin_prefetch(at(position + kLineBytes));
+    __builtin_prefetch(at(position + footprint(payload)));
     return Message{static_cast<MessageType>(word & 0xff),
                    {reinterpret_cast<char*>(at(position)) + kWordBytes, payload}};
   }

@@ -63,6 +63,7 @@ class ShmTransport final : public Transport {
   }
 
   void tick(Duration elapsed) override {
+    if (!std::exchange(lifelineHeld_, true)) bulletin_.lifeline.hold();
     acceptor_->tick(elapsed);
     const auto links = this->links();
     for (const auto& link : *links) link->tick(elapsed);
@@ -119,6 +120,7 @@ class ShmTransport final : public Transport {
   std::shared_ptr<const Links> links_ = std::make_shared<Links>();
   std::atomic<size_t> nextLink_{0};
   std::optional<Acceptor> acceptor_;
+  bool lifelineHeld_ = false;
 };
 
 }  // namespace
