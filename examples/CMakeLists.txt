@@ -1,0 +1,2 @@
+add_executable(transfer_example transfer.cpp)
+target_link_libraries(transfer_example PRIVATE nixl)

@@ -1,0 +1,27 @@
+"""The `sluice` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from . import demo
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="sluice", description="Moves KV caches at copy speed.")
+    parser.add_argument("--version", action="version", version=f"sluice {metadata.version('sluice')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    demo.add_command(commands.add_parser("demo", help=demo.SUMMARY, description=demo.SUMMARY))
+    args = parser.parse_args(argv)
+    try:
+        args.run(args)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        # Sluice's own errors name their cause and need no traceback.
+        if not isinstance(error, RuntimeError) and type(error).__module__ != "sluice._bindings":
+            raise
+        print(f"sluice: {error}", file=sys.stderr)
+        return 1
+    return 0
