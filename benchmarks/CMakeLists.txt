@@ -1,0 +1,3 @@
+find_package(benchmark REQUIRED)
+add_executable(sluice_benchmark transfer_benchmark.cpp)
+target_link_libraries(sluice_benchmark PRIVATE sluice_test_support sluice_core benchmark::benchmark)

@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(sluice_test_support STATIC support/node.cpp support/process.cpp)
+target_include_directories(sluice_test_support PUBLIC .)
+target_link_libraries(sluice_test_support PUBLIC sluice_core)
+
+file(GLOB test_sources CONFIGURE_DEPENDS conformance/*.cpp unit/*.cpp)
+add_executable(sluice_tests support/main.cpp ${test_sources})
+target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core GTest::gmock)
+# Tests spend their time in the library, and their build in GoogleTest's headers.
+target_compile_options(sluice_tests PRIVATE -O0)
+gtest_discover_tests(sluice_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
+
+if(NOT SLUICE_SANITIZE)
+  add_test(NAME InstalledLibrary.BuildsAndRunsTheExample
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed/check.sh ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/examples/transfer.cpp)
+endif()

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs the library from BUILD, then builds and runs SOURCE against it with CMake and with pkg-config.
+set -euo pipefail
+build=$1 source=$2
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+cmake --install "$build" --prefix "$scratch/prefix"
+cmake -S "$(dirname "$0")" -B "$scratch/user" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" -DSOURCE="$source"
+cmake --build "$scratch/user"
+"$scratch/user/user"
+
+libdir=$(dirname "$(find "$scratch/prefix" -name libnixl.so)")
+read -ra flags <<<"$(PKG_CONFIG_PATH=$libdir/pkgconfig pkg-config --cflags --libs nixl)"
+c++ -std=c++20 "$source" "${flags[@]}" -lnixl_build -lserdes -o "$scratch/plain"
+LD_LIBRARY_PATH=$libdir "$scratch/plain"

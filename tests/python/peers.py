@@ -1,0 +1,112 @@
+"""Agents with a pool of memory, here and in other processes."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from nixl._api import nixl_agent, nixl_agent_config
+
+import sluice
+
+POOL = 8 << 20
+
+
+def pattern(seed, size=POOL):
+    return np.random.PCG64(seed).random_raw(size // 8).view(np.uint8)
+
+
+class Node:
+    def __init__(self, name, seed, allocated=False):
+        self.agent = nixl_agent(name, nixl_agent_config(capture_telemetry=True))
+        self.pool = np.frombuffer(sluice.allocate(POOL), np.uint8) if allocated else np.empty(POOL, np.uint8)
+        self.pool[:] = pattern(seed)
+        self.base = self.pool.ctypes.data
+        self.registered = self.agent.register_memory([(self.base, POOL, 0, "")], "DRAM")
+
+    def contact(self):
+        return self.agent.get_agent_metadata(), self.base
+
+    def connect(self, contact):
+        metadata, self.peer_base = contact
+        self.peer = self.agent.add_remote_agent(metadata)
+        self.run(self.request("READ", 0))
+        self.run(self.request("READ", 1, at=POOL - 1))
+
+    def request(self, op, size, message=b"", at=0):
+        local = self.agent.get_xfer_descs([(self.base + at, size, 0)], "DRAM")
+        remote = self.agent.get_xfer_descs([(self.peer_base + at, size, 0)], "DRAM")
+        return self.agent.initialize_xfer(op, local, remote, self.peer, message)
+
+    def run(self, request):
+        state = self.agent.transfer(request)
+        while state == "PROC":
+            state = self.agent.check_xfer_state(request)
+        assert state == "DONE"
+
+    def contents(self):
+        return self.pool
+
+    def receive(self, count):
+        messages = []
+        while len(messages) < count:
+            messages += self.agent.wait_notifs()["near"]
+        return messages
+
+    def notify(self, contact, message):
+        self.agent.send_notif(self.agent.add_remote_agent(contact[0]), message)
+
+
+def _serve(channel, cls, args, kwargs):
+    node = cls(*args, **kwargs)
+    while call := channel.recv():
+        channel.send(getattr(node, call[0])(*call[1]))
+
+
+class Remote:
+    """A Node, or a `cls`, in another process. Its methods are called like the node's own."""
+
+    def __init__(self, *args, cls=Node, **kwargs):
+        context = multiprocessing.get_context("spawn")
+        self.channel, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, cls, args, kwargs))
+        self.process.start()
+        theirs.close()
+
+    def __getattr__(self, method):
+        def call(*args):
+            self.channel.send((method, args))
+            return self.channel.recv()
+
+        return call
+
+    def freeze(self):
+        os.kill(self.process.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+
+    def thaw(self):
+        os.kill(self.process.pid, signal.SIGCONT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.join()
+
+
+def run_python(source, *args, prefix=(), **env):
+    """Runs a program that may import this module, and gives its output once it has ended cleanly."""
+    done = subprocess.run(
+        [*prefix, sys.executable, "-c", textwrap.dedent(source), *args],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | env,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout

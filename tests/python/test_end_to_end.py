@@ -1,0 +1,68 @@
+"""The demo, the example and a real client."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sluice._paged_cache import CacheShape, PagedCache
+
+HERE = Path(__file__).parent
+SLUICE = str(Path(sys.executable).with_name("sluice"))
+
+
+def run(*command, **env):
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+
+def test_the_demo_reports_both_kinds_of_memory_and_memcpy():
+    done = run(
+        SLUICE, "demo", "--model", "DistilGPT2", "--head-dim", "7", "--block-size", "3", "--tokens", "100"
+    )
+    assert done.returncode == 0, done.stderr
+    assert "408 scattered blocks of 504 bytes" in done.stdout
+    rows = re.findall(r"^(.+?) +[\d.]+ GB/s +[\d.]+ ms +(path \w+|one thread)", done.stdout, re.MULTILINE)
+    assert rows == [
+        ("ordinary memory", "path ring"),
+        ("sluice.allocate", "path mapped"),
+        ("plain memcpy", "one thread"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "cause"),
+    [
+        (["--tokens", "0"], {}, "above 0"),
+        (["--tokens", "9" * 30], {}, "lower --tokens"),
+        (["--tokens", "16"], {"SLUICE_TRANSPORTS": "tcp"}, "rules it out"),
+        (["--tokens", "16"], {"SLUICE_THREADS": "lots"}, "SLUICE_THREADS"),
+    ],
+)
+def test_the_demo_names_the_cause_without_a_traceback(args, env, cause):
+    done = run(SLUICE, "demo", *args, **env)
+    assert done.returncode != 0 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_demos_check_sees_one_wrong_byte_anywhere():
+    cache = PagedCache(CacheShape(1, 1, 3, 1, 2, 4), allocated=False, seed=1)
+    cache.prefill()
+    assert cache.holds_request_alone()
+    for at in range(len(cache.memory)):
+        cache.memory[at] ^= 1
+        assert not cache.holds_request_alone()
+        cache.memory[at] ^= 1
+
+
+def test_a_second_process_decodes_from_a_moved_kv_cache():
+    done = run(sys.executable, HERE.parents[1] / "examples" / "disaggregated_gpt2.py", "--tokens", "16")
+    assert done.returncode == 0, done.stderr
+    assert "decodes the same 16 tokens" in done.stdout
+
+
+def test_ray_actors_pass_tensors(loopback_only):
+    done = run(*loopback_only, sys.executable, HERE / "ray_actors.py", RAY_USAGE_STATS_ENABLED="0")
+    assert done.returncode == 0, done.stderr
+    assert "12 objects arrived through sluice._api" in done.stdout
