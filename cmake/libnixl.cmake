@@ -3,10 +3,12 @@ include(GNUInstallDirs)
 
 add_library(nixl SHARED)
 target_link_libraries(nixl PRIVATE sluice_core)
+target_link_options(nixl PRIVATE -Wl,-z,nodelete)  # it leaves signal and fork handlers behind
 target_compile_features(nixl PUBLIC cxx_std_20)
 target_include_directories(nixl PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/utils>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/utils/serdes>)
 set_target_properties(nixl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 

@@ -53,9 +53,8 @@ def fetch_cache(prefiller: Connection) -> tuple[DynamicCache, int]:
     request = agent.initialize_xfer("READ", local, agent.deserialize_descs(descs), peer, b"read")
     agent.transfer(request)
     agent.wait_xfer(request)
-    print(
-        f"Read {sum(tensor.nbytes for tensor in tensors):,} bytes of KV cache by {agent.explain_xfer(request)}"
-    )
+    size = sum(tensor.nbytes for tensor in tensors)
+    print(f"Read {size:,} bytes of KV cache by {agent.explain_xfer(request)}")
 
     cache = DynamicCache()
     for layer, (keys, values) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):

@@ -190,14 +190,14 @@ void bindMetadata(AgentClass& bound) {
            })
       .def(
           "getLocalPartialMD",
-          [](const PyAgent& self, const RegList& descs, bool withContact, const Handles& backends) {
+          [](const PyAgent& self, const RegList& descs, Truth withContact, const Handles& backends) {
             return bytesObjectOf(self.run(
                 [&, list = descs.snapshot()](Agent& agent) {
                   return agent.partialMetadata(*list, withContact);
                 },
                 backends));
           },
-          "descs"_a, "inc_conn_info"_a = false, "backends"_a = Handles())
+          "descs"_a, "inc_conn_info"_a.none() = false, "backends"_a = Handles())
       .def("loadRemoteMD",
            [](const PyAgent& self, nb::handle metadata) {
              const Text blob(metadata);
@@ -270,7 +270,7 @@ void bindRequests(AgentClass& bound) {
       .def(
           "makeXferReq",
           [](const PyAgent& self, nixl_xfer_op_t op, Handle local, nb::handle localIndices, Handle remote,
-             nb::handle remoteIndices, nb::handle message, const Handles& backends, bool skipMerge) {
+             nb::handle remoteIndices, nb::handle message, const Handles& backends, Truth skipMerge) {
             const IndexArgument here(localIndices);
             const IndexArgument there(remoteIndices);
             const Text text(message);
@@ -282,7 +282,7 @@ void bindRequests(AgentClass& bound) {
                 backends);
           },
           "operation"_a, "local_side"_a, "local_indices"_a, "remote_side"_a, "remote_indices"_a,
-          "notif_msg"_a = "", "backend"_a = Handles(), "skip_desc_merg"_a = false)
+          "notif_msg"_a = "", "backend"_a = Handles(), "skip_desc_merg"_a.none() = false)
       .def(
           "createXferReq",
           [](const PyAgent& self, nixl_xfer_op_t op, const XferList& local, const XferList& remote,

@@ -82,4 +82,22 @@ class IndexArgument {
   Indices indices_;
 };
 
+// A flag, given as anything that has a truth value.
+struct Truth {
+  bool value = false;
+  operator bool() const { return value; }
+};
+
 }  // namespace sluice::python
+
+template <>
+struct nanobind::detail::type_caster<sluice::python::Truth> {
+  NB_TYPE_CASTER(sluice::python::Truth, const_name("object"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const int truth = PyObject_IsTrue(source.ptr());
+    if (truth < 0) PyErr_Clear();
+    value.value = truth > 0;
+    return truth >= 0;
+  }
+};

@@ -69,6 +69,13 @@ nixlDescList<Desc> listWithRoom(nixl_mem_t type, size_t count) {
 
 template <class Desc>
 nixlDescList<Desc> listOf(nixl_mem_t type, nb::handle descs) {
+  if (PyIndex_Check(descs.ptr()) &&
+      !PySequence_Check(descs.ptr())) {  // a size, as Python's or numpy's integer
+    const auto size = nb::cast<size_t>(descs);
+    auto list = listWithRoom<Desc>(type, size);
+    list.resize(size);
+    return list;
+  }
   if (const Buffer array(descs); array && !std::is_same_v<Desc, nixlRemoteDesc>) {
     const auto rows = array.rows<nixlBasicDesc>();
     const GilScope gil;
@@ -97,14 +104,12 @@ nb::class_<SharedList<Desc>> bindList(nb::module_& module, const char* name) {
     const Desc added = descOf<Desc>(desc);
     self.edit().addDesc(added);
   };
-  nb::class_<Self> bound(module, name);
+  nb::class_<Self> bound(module, name, nb::is_weak_referenceable());
   bound
       .def(
           "__init__",
           [](Self* self, nixl_mem_t type, size_t size) {
-            auto list = listWithRoom<Desc>(type, size);
-            list.resize(size);
-            new (self) Self(std::move(list));
+            new (self) Self(listOf<Desc>(type, nb::int_(size)));
           },
           "type"_a, "init_size"_a = 0)
       .def(
@@ -164,8 +169,6 @@ void bindDescriptorLists(nb::module_& module) {
     return XferList(self->trim());
   });
   bindList<nixlRemoteDesc>(module, "nixlRemoteDList");
-  module.def("_list_state_in",
-             [](const nb::bytes& pickled) { return bytesObjectOf(findEncodedDescs(Text(pickled).view())); });
 }
 
 }  // namespace sluice::python

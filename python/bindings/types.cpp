@@ -70,32 +70,46 @@ void bindEnums(nb::module_& module) {
       .value("NIXL_THREAD_SYNC_RW", nixl_thread_sync_t::NIXL_THREAD_SYNC_RW)
       .value("NIXL_THREAD_SYNC_DEFAULT", nixl_thread_sync_t::NIXL_THREAD_SYNC_DEFAULT)
       .export_values();
+  // Callers test members for truth, which NIXL's have even when their value is 0.
+  const nb::object alwaysTrue = nb::cpp_function([](nb::handle) { return true; }, nb::is_method());
+  for (const char* name :
+       {"nixl_mem_t", "nixl_status_t", "nixl_xfer_op_t", "nixl_cost_t", "nixl_thread_sync_t"}) {
+    nb::setattr(module.attr(name), "__bool__", alwaysTrue);
+  }
   // An alias, which export_values() skips.
   module.attr("NIXL_THREAD_SYNC_DEFAULT") = nixl_thread_sync_t::NIXL_THREAD_SYNC_DEFAULT;
 }
 
 void bindConfig(nb::module_& module) {
   using Config = nixlAgentConfig;
-  nb::class_<Config>(module, "nixlAgentConfig")
-      .def(nb::init<bool, bool, uint16_t, nixl_thread_sync_t, unsigned, uint64_t, uint64_t, bool>(),
-           "use_prog_thread"_a = Config::kDefaultUseProgThread,
-           "use_listen_thread"_a = Config::kDefaultUseListenThread, "port"_a = Config::kDefaultListenPort,
-           "sync_mode"_a = Config::kDefaultSyncMode, "num_workers"_a = 1,
-           "pthr_delay_us"_a = Config::kDefaultPthrDelayUs, "lthr_delay_us"_a = Config::kDefaultLthrDelayUs,
-           "capture_telemetry"_a = Config::kDefaultCaptureTelemetry)
-      .def_rw("useProgThread", &Config::useProgThread)
-      .def_rw("useListenThread", &Config::useListenThread)
+  nb::class_<Config> bound(module, "nixlAgentConfig");
+  bound
+      .def(nb::init<Truth, Truth, uint16_t, nixl_thread_sync_t, unsigned, uint64_t, uint64_t, Truth>(),
+           "use_prog_thread"_a.none() = Config::kDefaultUseProgThread,
+           "use_listen_thread"_a.none() = Config::kDefaultUseListenThread,
+           "port"_a = Config::kDefaultListenPort, "sync_mode"_a = Config::kDefaultSyncMode,
+           "num_workers"_a = 1, "pthr_delay_us"_a = Config::kDefaultPthrDelayUs,
+           "lthr_delay_us"_a = Config::kDefaultLthrDelayUs,
+           "capture_telemetry"_a.none() = Config::kDefaultCaptureTelemetry)
       .def_rw("listenPort", &Config::listenPort)
       .def_rw("syncMode", &Config::syncMode)
-      .def_rw("captureTelemetry", &Config::captureTelemetry)
       .def_rw("pthrDelay", &Config::pthrDelay)
       .def_rw("lthrDelay", &Config::lthrDelay)
       .def_rw("etcdWatchTimeout", &Config::etcdWatchTimeout);
+  const auto bindFlag = [&](const char* name, bool Config::*flag) {
+    bound.def_prop_rw(
+        name, [flag](const Config& self) { return self.*flag; },
+        [flag](Config& self, Truth value) { self.*flag = value; }, nb::for_setter("value"_a.none()));
+  };
+  bindFlag("useProgThread", &Config::useProgThread);
+  bindFlag("useListenThread", &Config::useListenThread);
+  bindFlag("captureTelemetry", &Config::captureTelemetry);
 }
 
 void bindTelemetry(nb::module_& module) {
   using Telemetry = nixlXferTelemetry;
   nb::class_<Telemetry>(module, "nixlXferTelemetry")
+      .def(nb::init<>())
       .def_prop_ro(
           "startTime",
           [](const Telemetry& self) {

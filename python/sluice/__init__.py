@@ -1,5 +1,7 @@
 """Sluice moves KV caches and weights at copy speed, through NIXL's API."""
 
+import operator
+
 from . import _bindings
 from ._api import (
     DEFAULT_COMM_PORT,
@@ -28,6 +30,6 @@ def allocate(nbytes: int) -> memoryview:
 
     It is freed when the last view of it and its last registration are gone.
     """
-    if not 0 <= nbytes < 2**63:
+    if not 0 <= operator.index(nbytes) < 2**63:
         raise ValueError(f"cannot allocate {nbytes} bytes")
     return memoryview(_bindings._Allocation(nbytes))  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _bindings as nixlBind
-from . import _descriptors
+from . import _descriptors, _serialization
 from ._bindings import DEFAULT_COMM_PORT, nixlRegDList, nixlRemoteDList, nixlXferDList
 from ._config import native_config, nixl_agent_config, nixl_thread_sync_t
 from ._descriptors import DescList
@@ -117,12 +117,12 @@ class nixl_agent:
     def get_remote_descs(self, descs: Any, mem_type: str | None = None) -> nixlRemoteDList | None:
         return self._list_or_none(nixlRemoteDList, descs, mem_type)
 
-    def get_serialized_descs(self, descs: nixlXferDList | nixlRegDList) -> bytes:
-        return _descriptors.serialize(descs)
+    def get_serialized_descs(self, descs: Any) -> bytes:
+        return _serialization.serialize(descs)
 
     def deserialize_descs(self, serialized_descs: bytes) -> Any:
-        """The nixlXferDList or nixlRegDList that was serialized. The bytes can never run code."""
-        return _descriptors.deserialize(serialized_descs)
+        """Reads descriptor lists, and plain data around them. The bytes can never run code."""
+        return _serialization.deserialize(serialized_descs)
 
     # Memory
 
@@ -186,7 +186,7 @@ class nixl_agent:
             remote_indices,
             notif_msg,
             self._handles(backends),
-            bool(skip_desc_merge),
+            skip_desc_merge,
         )
         return nixl_xfer_handle(self.agent, value)
 
@@ -318,7 +318,7 @@ class nixl_agent:
     def get_partial_agent_metadata(
         self, descs: nixlRegDList, inc_conn_info: bool = False, backends: Sequence[str] = ()
     ) -> bytes:
-        return self.agent.getLocalPartialMD(descs, bool(inc_conn_info), self._handles(backends))
+        return self.agent.getLocalPartialMD(descs, inc_conn_info, self._handles(backends))
 
     def add_remote_agent(self, metadata: bytes) -> bytes:
         return self.agent.loadRemoteMD(metadata)

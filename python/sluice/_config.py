@@ -43,9 +43,9 @@ def native_config(config: nixl_agent_config) -> _bindings.nixlAgentConfig:
     modes = nixl_thread_sync_t
     usual_mode = modes.NIXL_THREAD_SYNC_STRICT if config.enable_listen else modes.NIXL_THREAD_SYNC_NONE
     return _bindings.nixlAgentConfig(
-        bool(config.enable_pthread),
-        bool(config.enable_listen),
+        config.enable_pthread,
+        config.enable_listen,
         config.port,
         (config.sync_mode or usual_mode).value,
-        capture_telemetry=bool(config.capture_telemetry),
+        capture_telemetry=config.capture_telemetry,
     )

@@ -1,6 +1,5 @@
 """Descriptor lists from what callers have: tuples, arrays, tensors, buffers and bytes."""
 
-import pickle
 import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -30,7 +29,7 @@ def _is_memory(value: object) -> bool:
     return isinstance(value, memoryview) or _is_instance(value, "torch", "Tensor")
 
 
-def _locate(memory: Any) -> tuple[nixl_mem_t, tuple[int, int, int]]:
+def _locate(memory: Any) -> tuple[nixl_mem_t, tuple[int, ...]]:
     if not _is_memory(memory):
         raise UnusableDescriptors(f"a list of tensors holds a {type(memory).__name__}")
     if isinstance(memory, memoryview):
@@ -42,6 +41,13 @@ def _locate(memory: Any) -> tuple[nixl_mem_t, tuple[int, int, int]]:
         )
         return kind, (memory.data_ptr(), memory.numel() * memory.element_size(), device)
     raise UnusableDescriptors("a tensor is not contiguous: call .contiguous(), or give tuples")
+
+
+def _locate_all(memories: Any, fields: int) -> tuple[nixl_mem_t, list[tuple[object, ...]]]:
+    located = [_locate(memory) for memory in memories]
+    if len({(kind, row[2]) for kind, row in located}) > 1:
+        raise UnusableDescriptors("the tensors of one list must be on one device")
+    return located[0][0], [(*row, "")[:fields] for _, row in located]
 
 
 def to_list(
@@ -58,37 +64,10 @@ def to_list(
         if descs.ndim != 2 or descs.shape[1] != 3:
             raise UnusableDescriptors(f"an array of descriptors has shape (N, 3), not {descs.shape}")
     elif local and (_is_memory(descs) or _is_memory(descs[0])):
-        located = [_locate(memory) for memory in ([descs] if _is_memory(descs) else descs)]
-        if len({(kind, device) for kind, (_, _, device) in located}) > 1:
-            raise UnusableDescriptors("the tensors of one list must be on one device")
-        return cls(located[0][0], [(*desc, "")[:fields] for _, desc in located])
+        return cls(*_locate_all([descs] if _is_memory(descs) else descs, fields))
     elif not isinstance(descs[0], tuple) or len(descs[0]) != fields:
         raise UnusableDescriptors(f"a {cls.__name__} takes tuples of {fields} items, not {descs[0]!r}")
 
     if mem_type is None:
         raise UnusableDescriptors('tuples and arrays need a mem_type, such as "DRAM"')
     return cls(types[mem_type], descs)
-
-
-def serialize(descs: nixlXferDList | nixlRegDList) -> bytes:
-    if not isinstance(descs, nixlXferDList | nixlRegDList):
-        raise TypeError(
-            f"only a nixlXferDList or a nixlRegDList can be serialized, not {type(descs).__name__}"
-        )
-    return pickle.dumps(descs, 4)
-
-
-def deserialize(data: bytes) -> nixlXferDList | nixlRegDList:
-    """Reads a pickled list without unpickling, so the bytes can never run code.
-
-    It decodes the list's own state, which has a checksum, and accepts the bytes if pickling that list gives
-    them back.
-    """
-    data = bytes(memoryview(data))
-    state = _bindings._list_state_in(data)
-    cls = nixlRegDList if b"nixlRegDList" in data[: data.find(state[:8])] else nixlXferDList
-    descs = cls.__new__(cls)
-    descs.__setstate__(state)
-    if data[1] not in (4, 5) or pickle.dumps(descs, data[1]) != data:
-        raise _bindings.nixlMismatchError("NIXL_ERR_MISMATCH: the serialized descriptor list is damaged")
-    return descs

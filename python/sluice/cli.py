@@ -1,6 +1,7 @@
 """The `sluice` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -18,6 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.run(args)
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return 141
     except Exception as error:
         # Sluice's own errors name their cause and need no traceback.
         if not isinstance(error, RuntimeError) and type(error).__module__ != "sluice._bindings":

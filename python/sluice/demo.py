@@ -23,7 +23,7 @@ MODELS = {
     "qwen2.5-7b": (28, 4, 128),
     "distilgpt2": (6, 12, 64),
 }
-VALUE_BYTES = {"fp8": 1, "fp16": 2, "bf16": 2, "fp32": 4}
+VALUE_BYTES = {"fp8": 1, "fp16": 2, "bf16": 2, "fp32": 4, "float16": 2, "bfloat16": 2, "float32": 4}
 MEMORY_LABELS = {"ordinary": "ordinary memory", "allocate": "sluice.allocate"}
 ROUNDS = 12
 
@@ -120,7 +120,8 @@ def run(args: argparse.Namespace) -> None:
     needed, present = 4 * size, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > 0.8 * present:
         raise RuntimeError(
-            f"the two caches need {needed >> 20:,} MiB and this machine has {present >> 20:,}: lower --tokens"
+            f"the two caches need {needed >> 20:,} MiB and this machine has {present >> 20:,}: "
+            "lower --tokens or --block-size"
         )
 
     print(

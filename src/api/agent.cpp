@@ -50,7 +50,7 @@ nixl_status_t progressOf(bool done) {
   return done ? NIXL_SUCCESS : NIXL_IN_PROG;
 }
 
-bool append(sluice::Notifications taken, nixl_notifs_t& all) {
+bool append(sluice::Notifications&& taken, nixl_notifs_t& all) {
   for (auto& [sender, notifications] : taken) {
     auto& messages = all[sender];
     for (auto& [message, repeats] : notifications) {

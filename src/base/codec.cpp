@@ -14,9 +14,8 @@ std::string Envelope::seal(std::string_view payload) const {
 Reader Envelope::open(std::string_view blob) const {
   if (!blob.starts_with(magic.substr(0, blob.size()))) {
     fail(NIXL_ERR_MISMATCH, "{} {}", what,
-         blob.find("nixlSerDes") != std::string_view::npos
-             ? "comes from NVIDIA's NIXL: both ends must run Sluice"
-             : "is damaged or does not come from Sluice");
+         blob.starts_with("nixlSerDes") ? "comes from NVIDIA's NIXL: both ends must run Sluice"
+                                        : "is damaged or does not come from Sluice");
   }
   const uint64_t framing = magic.size() + sizeof version + 2 * sizeof(uint64_t);
   if (blob.size() < framing) fail(NIXL_ERR_MISMATCH, "{} is cut short: it has {} bytes", what, blob.size());
@@ -37,16 +36,6 @@ Reader Envelope::open(std::string_view blob) const {
          theirVersion, version);
   }
   return {payload, what};
-}
-
-std::string_view Envelope::findIn(std::string_view bytes) const {
-  const size_t start = bytes.find(magic);
-  if (start != std::string_view::npos) bytes.remove_prefix(start);
-  uint64_t length = 0;
-  const size_t header = magic.size() + sizeof version + sizeof length;
-  if (start == std::string_view::npos || bytes.size() < header) return bytes;
-  std::memcpy(&length, &bytes[header - sizeof length], sizeof length);
-  return bytes.substr(0, header + std::min(length, bytes.size()) + sizeof(uint64_t));
 }
 
 }  // namespace sluice

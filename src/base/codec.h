@@ -84,8 +84,6 @@ struct Envelope {
   std::string seal(std::string_view payload) const;
   // A reader of the payload. Throws NIXL_ERR_MISMATCH, saying how the blob is wrong.
   Reader open(std::string_view blob) const;
-  // The first sealed blob in these bytes, unopened.
-  std::string_view findIn(std::string_view bytes) const;
 };
 
 }  // namespace sluice

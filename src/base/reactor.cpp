@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace sluice {
 
@@ -45,7 +46,11 @@ bool Reactor::dispatch(Duration timeout) {
       if (const auto found = handlers_.find(events[i].data.fd); found != handlers_.end())
         handler = found->second;
     }
-    if (handler) (*handler)();
+    try {
+      if (handler) (*handler)();
+    } catch (const std::exception& failure) {  // the other events would never come again
+      log(Level::Error, "cannot serve a connection: {}", failure.what());
+    }
   }
   return count > 0;
 }

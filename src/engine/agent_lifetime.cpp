@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/log.h"
 #include "engine/agent.h"
+#include "memory/fault_guard.h"
 
 namespace sluice {
 namespace {
@@ -53,6 +54,7 @@ Agent::~Agent() {
 Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
   [[maybe_unused]] static const int registered = std::atexit(shutdownAll);
   expectLongWork();
+  installFaultHandler();
   Ptr agent(new Agent(std::move(name), config));
   agent->driver_.start([self = agent.get()](Duration elapsed) {
     self->watchdog_.tick(elapsed);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cpus.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
 
@@ -22,8 +23,11 @@ Options Options::read(const nixlAgentConfig& config) {
     options.spin = std::chrono::microseconds(static_cast<int64_t>(*micros));
   }
   options.cpus = usableCpus();
-  options.threads = static_cast<unsigned>(
-      settings.number("SLUICE_THREADS", 1, 256).value_or(std::min(options.cpus, kMostThreadsByDefault)));
+  const double threads =
+      settings.number("SLUICE_THREADS", 1, 256).value_or(std::min(options.cpus, kMostThreadsByDefault));
+  options.threads = static_cast<unsigned>(threads);
+  if (options.threads != threads)
+    fail(NIXL_ERR_INVALID_PARAM, "SLUICE_THREADS is {}: use a whole number", threads);
 
   options.telemetry = settings.flag("NIXL_TELEMETRY_ENABLE").value_or(config.captureTelemetry);
   if (config.captureTelemetry && !options.telemetry) {

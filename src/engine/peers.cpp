@@ -56,6 +56,12 @@ void Peers::load(const Metadata& metadata) {
   }
   std::unique_lock lock(mutex_);
   auto peer = attach(metadata.instance, metadata.name, metadata.contact);
+  if (const auto current = byName_.find(metadata.name);
+      current != byName_.end() && peer->gone() && !current->second->gone()) {
+    fail(NIXL_ERR_REMOTE_DISCONNECT,
+         "this metadata is of an earlier agent {}, which has ended; the live one stays loaded",
+         quoted(metadata.name));
+  }
   lock.unlock();
   peer->regions().merge(metadata.regions);
   lock.lock();

@@ -24,7 +24,7 @@ void Posting::finish(const Outcome& outcome) {
 
 void Posting::cancel() {
   Phase phase = Phase::Moving;
-  if (!phase_.compare_exchange_strong(phase, Phase::Canceling) && phase != Phase::Canceling) return;
+  if (!phase_.compare_exchange_strong(phase, Phase::Canceling) && phase >= Phase::Ending) return;
   if (const auto channel = peer_->channelIfAny()) channel->cancel(*this);
 }
 

@@ -8,6 +8,7 @@
 #endif
 
 #include "base/limits.h"
+#include "memory/fault_guard.h"
 #include "memory/pages.h"
 
 namespace sluice {
@@ -112,7 +113,11 @@ void stream(std::span<const Piece> pieces) {
     if (head != piece.len) kernel(piece.to + head, piece.from + head, piece.len - head - tail);
     if (tail != 0) std::memcpy(piece.to + piece.len - tail, piece.from + piece.len - tail, tail);
   });
-  orderStreamedStores();
+}
+
+void copyCached(std::span<const Piece> pieces) {
+  const auto copy = [](const Piece& piece) { std::memcpy(piece.to, piece.from, piece.len); };
+  pieces.size() == 1 ? copy(pieces[0]) : withPrefetch<Stores::Cached>(pieces, copy);
 }
 
 }  // namespace
@@ -121,10 +126,10 @@ Stores storesFor(uint64_t batchBytes) {
   return batchBytes >= kMiB ? Stores::Streaming : Stores::Cached;
 }
 
-void copyPieces(std::span<const Piece> pieces, Stores stores) {
-  if (stores == Stores::Streaming) return stream(pieces);
-  withPrefetch<Stores::Cached>(pieces,
-                               [](const Piece& piece) { std::memcpy(piece.to, piece.from, piece.len); });
+bool copyPieces(std::span<const Piece> pieces, Stores stores) {
+  const bool copied = survives([&] { stores == Stores::Streaming ? stream(pieces) : copyCached(pieces); });
+  if (stores == Stores::Streaming) orderStreamedStores();
+  return copied;
 }
 
 }  // namespace sluice

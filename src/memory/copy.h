@@ -36,6 +36,7 @@ enum class Stores {
 Stores storesFor(uint64_t batchBytes);
 
 // Fetches the coming pieces while it copies the current one. Later stores are ordered after its own.
-void copyPieces(std::span<const Piece> pieces, Stores stores);
+// False if some of the memory is unmapped or read-only.
+[[nodiscard]] bool copyPieces(std::span<const Piece> pieces, Stores stores);
 
 }  // namespace sluice

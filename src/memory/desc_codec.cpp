@@ -57,10 +57,6 @@ nixlDescList<Desc> decodeDescs(std::string_view bytes) {
   return list;
 }
 
-std::string_view findEncodedDescs(std::string_view pickled) {
-  return kEnvelope.findIn(pickled);
-}
-
 template std::string encodeDescs(const nixl_xfer_dlist_t&);
 template std::string encodeDescs(const nixl_reg_dlist_t&);
 template std::string encodeDescs(const nixl_stride_dlist_t&);

@@ -15,7 +15,4 @@ std::string encodeDescs(const nixlDescList<Desc>& list);
 template <class Desc>
 nixlDescList<Desc> decodeDescs(std::string_view bytes);
 
-// The encoded list within a pickle. If there is none, bytes that decodeDescs refuses.
-std::string_view findEncodedDescs(std::string_view pickled);
-
 }  // namespace sluice

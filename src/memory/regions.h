@@ -3,7 +3,7 @@
 // Every change to an owner's table raises its version. A checked descriptor carries a stamp: a version
 // in which its bytes were registered. The owner admits it if a region that is no younger than the stamp
 // still covers them. So bytes that were deregistered stay out of an old handle's reach, even if the
-// address is registered again, and bytes that stayed covered stay within it.
+// address is registered again, and those of any region that it knew stay within it.
 #pragma once
 
 #include <atomic>

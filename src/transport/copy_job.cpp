@@ -19,10 +19,18 @@ Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side, const
 
 Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner) {
   if (regions.closed()) return peerGone(owner);
-  return {NIXL_ERR_NOT_FOUND,
-          fmt::format(
-              "agent {} has deregistered {}; once it is registered again, use new metadata and new handles",
-              quoted(owner), describe(range))};
+  return {
+      NIXL_ERR_NOT_FOUND,
+      fmt::format("agent {} has deregistered {}; after registering it again, make new lists and requests, "
+                  "at a peer from new metadata",
+                  quoted(owner), describe(range))};
+}
+
+Outcome memoryFault(std::string_view copier) {
+  return {NIXL_ERR_BACKEND,
+          fmt::format("agent {} could not touch memory of this request: it was freed while still registered, "
+                      "or is read-only",
+                      quoted(copier))};
 }
 
 Outcome peerGone(std::string_view peer) {

@@ -49,6 +49,7 @@ Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side, const
 
 // What the owner of a range tells whoever reaches for it too late.
 Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner);
+Outcome memoryFault(std::string_view copier);
 Outcome peerGone(std::string_view peer);
 Outcome canceled();
 

@@ -65,7 +65,7 @@ class Channel {
 
   virtual void start(const std::shared_ptr<Transfer>& transfer) = 0;
   // Returns once this process no longer touches the transfer's memory. Its finish() comes when no more
-  // bytes can land at the peer.
+  // bytes can land at the peer. A notification of its that has not left never does.
   virtual void cancel(Transfer& transfer) = 0;
   // Messages arrive in the order of these calls. `waiter`, if given, is finished once its message would
   // arrive even if this process died.

@@ -47,6 +47,20 @@ TEST_P(Conformance, ACancelledWriteEndsOnlyOnceNothingCanLand) {
   }
 }
 
+TEST_P(Conformance, AReleasedWriteNeverLandsOnALaterOne) {
+  for (const auto delay : kDelays) {
+    nixlXferReqH* request = post(NIXL_WRITE, kPool / 2);
+    std::this_thread::sleep_for(delay);
+    if (!GetParam().oneProcess) far->freeze();  // in the middle of its chunks
+    ASSERT_EQ(agent().releaseXferReq(request), NIXL_SUCCESS);
+    nixlXferReqH* later = near->request(NIXL_WRITE, target(), {{kPool / 2, 0, kPool / 2}});
+    ASSERT_GE(agent().postXferReq(later), NIXL_SUCCESS);
+    far->thaw();
+    ASSERT_EQ(wait(later), NIXL_SUCCESS);
+    EXPECT_TRUE(far->call([](Node& node) { return node.holds(kNearSeed, 0, kPool / 2, kPool / 2); }));
+  }
+}
+
 TEST_P(TwoProcesses, ReleaseIsFinalWithThePeerFrozen) {
   for (const nixl_xfer_op_t op : kOps) {
     for (const uint64_t bytes : kSizes) {

@@ -71,6 +71,32 @@ TEST_P(Conformance, BadListsIndicesAndHandlesAreRefused) {
   EXPECT_TRUE(moved(NIXL_READ, 8));
 }
 
+TEST_P(Conformance, RegisteredMemoryThatCannotBeTouchedFailsTheRequestAndNotItsOwner) {
+  const auto protect = [](int access) {
+    return [=](Node& node) { ASSERT_EQ(mprotect(node.pool().data(), kPool, access), 0); };
+  };
+  const auto expectRefusal = [&](nixl_xfer_op_t op) {
+    for (const uint64_t bytes : kSizes) {
+      EXPECT_TRUE(refused(near->move(op, target(), {{0, 0, bytes}}, "never"), NIXL_ERR_BACKEND,
+                          "freed while still registered"));
+    }
+  };
+  // An allocation cannot be freed while registered, and peers read it through a mapping of their own.
+  const int sourceAccess = GetParam().allocated ? PROT_READ : PROT_NONE;
+  far->call(protect(sourceAccess));
+  expectRefusal(NIXL_WRITE);
+  if (sourceAccess == PROT_NONE) expectRefusal(NIXL_READ);
+  far->call(protect(PROT_READ | PROT_WRITE));
+  protect(sourceAccess)(*near);
+  expectRefusal(NIXL_READ);
+  if (sourceAccess == PROT_NONE) expectRefusal(NIXL_WRITE);
+  protect(PROT_READ | PROT_WRITE)(*near);
+
+  EXPECT_THAT(farNotifications(), IsEmpty());
+  EXPECT_EQ(near->move(NIXL_READ, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
+  EXPECT_TRUE(moved(NIXL_READ, kMiB));
+}
+
 TEST_P(Conformance, LimitsAreCheckedBeforeAnythingIsRead) {
   // Any access to this memory would crash.
   constexpr size_t kBytes = 4 * kGiB;

@@ -91,6 +91,27 @@ TEST_P(TwoProcesses, AFrozenPeerFailsItsRequestsAndWorksAgainLater) {
   EXPECT_THAT(farNotifications(), ElementsAre("at last"));
 }
 
+TEST_P(Conformance, LateMetadataOfADeadInstanceDoesNotDisplaceItsSuccessor) {
+  Process predecessor(spec("far"));
+  const std::string late = predecessor.metadata();
+  predecessor.kill();
+  std::string name;
+  EXPECT_EQ(agent().loadRemoteMD(late, name), NIXL_ERR_REMOTE_DISCONNECT);
+  EXPECT_EQ(near->move(NIXL_READ, target(), {{0, 0, 8}}), NIXL_SUCCESS);
+}
+
+TEST_P(TwoProcesses, ARequestThatStallsOnItsNotificationNeverSendsIt) {
+  const ScopedVariable timeout("SLUICE_STALL_TIMEOUT", "0.5");
+  start();
+  const std::string message(kMiB, 'x');  // more than a frozen peer takes in
+  nixlXferReqH* request = near->request(NIXL_READ, target(), {{0, 0, 0}}, message);
+  far->freeze();
+  EXPECT_EQ(near->run(request), NIXL_ERR_REMOTE_DISCONNECT);
+  far->thaw();
+  EXPECT_EQ(near->run(request), NIXL_SUCCESS);
+  EXPECT_TRUE(farNotifications() == std::vector{message});
+}
+
 TEST_P(TwoProcesses, TimeThatWeWereStoppedIsNoStall) {
   const ScopedVariable timeout("SLUICE_STALL_TIMEOUT", "1.5");
   Process initiator(spec("initiator", 5));

@@ -136,8 +136,8 @@ TEST_P(TwoProcesses, ADeathShowsEvenWhileThePeersSocketsStayOpen) {
   std::this_thread::sleep_for(500ms);
   const auto holder = far->call([](Node&) {
     const auto child = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-    while (child == 0) syscall(SYS_ppoll, nullptr, 0, nullptr, nullptr, 0);
-    return child;
+    if (child != 0) return child;
+    for (;;) syscall(SYS_ppoll, nullptr, 0, nullptr, nullptr, 0);
   });
   nixlXferReqH* request = near->request(NIXL_WRITE, target(), {{0, 0, 8}});
   far->kill();

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from nixl._api import nixl_agent
 from nixl._bindings import (
     DRAM_SEG,
@@ -102,6 +103,11 @@ def test_lists_survive_serialization(rows):
         assert agent.deserialize_descs(pickle.dumps(descs, 5)) == descs
 
 
+def test_plain_data_and_padding_may_surround_lists():
+    message = {"layers": [nixlXferDList(DRAM_SEG, np.int64(2)), nixlRegDList(FILE_SEG)], "step": (7, None)}
+    assert agent.deserialize_descs(agent.get_serialized_descs(message) + bytes(9)) == message
+
+
 def test_a_long_list_survives_serialization():
     descs = nixlXferDList(DRAM_SEG, np.arange(300_000, dtype=np.uint64).reshape(-1, 3))
     assert agent.deserialize_descs(agent.get_serialized_descs(descs)) == descs
@@ -111,7 +117,9 @@ def test_every_cut_and_every_damaged_byte_is_refused():
     good = agent.get_serialized_descs(nixlRegDList(DRAM_SEG, [(1, 2, 3, "meta")]))
     for at in range(len(good)):
         for bad in (good[:at], good[:at] + bytes([good[at] ^ 0x20]) + good[at + 1 :]):
-            with pytest.raises(nixlMismatchError, match=r"cut short|damaged|another kind"):
+            if at in range(3, 11) and len(bad) == len(good):
+                continue  # the length of pickle's frame, which is only a hint for reading ahead
+            with pytest.raises(nixlMismatchError, match=r"cut short|damaged"):
                 agent.deserialize_descs(bad)
 
 

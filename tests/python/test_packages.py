@@ -5,12 +5,12 @@ import importlib
 import logging
 
 import pytest
-from nixl._api import nixl_agent, nixl_agent_config, nixl_thread_sync_t, nixlBind
-from nixl.logging import get_logger
 from peers import run_python
 
 import sluice
 from nixl import _bindings, _utils
+from nixl._api import nixl_agent, nixl_agent_config, nixl_thread_sync_t, nixlBind
+from nixl.logging import get_logger
 
 
 @pytest.mark.parametrize("package", ["nixl", "nixl_cu12", "nixl_cu13"])
@@ -37,6 +37,7 @@ def test_importing_and_starting_needs_no_heavy_library():
 def test_enums_and_exceptions_have_nixls_values():
     assert (_bindings.DRAM_SEG, _bindings.FILE_SEG, _bindings.NIXL_WRITE) == (0, 4, 1)
     assert (_bindings.NIXL_IN_PROG, _bindings.NIXL_ERR_NOT_SUPPORTED) == (1, -9)
+    assert _bindings.DRAM_SEG and _bindings.NIXL_READ and _bindings.NIXL_SUCCESS
     assert _bindings.NIXL_THREAD_SYNC_DEFAULT == _bindings.NIXL_THREAD_SYNC_NONE
     assert (_bindings.DEFAULT_COMM_PORT, _bindings.NIXL_INIT_AGENT) == (8888, "")
     for name in ("NotPosted", "Backend", "RepostActive", "RemoteDisconnect", "Cancelled", "NoTelemetry"):
@@ -71,7 +72,9 @@ def test_back_ends():
 def test_the_raw_agent_can_be_replaced_while_the_old_one_lives():
     agent = nixl_agent("agent", nixl_agent_config(backends=[]))
     old, config = agent.agent, nixlBind.nixlAgentConfig()
-    config.syncMode, config.pthrDelay, config.captureTelemetry = nixlBind.NIXL_THREAD_SYNC_RW, 0, True
+    config.syncMode, config.pthrDelay, config.captureTelemetry = nixlBind.NIXL_THREAD_SYNC_RW, 0, 1
+    config.useProgThread = None
+    assert (config.captureTelemetry, config.useProgThread) == (True, False)
     agent.agent = nixlBind.nixlAgent("agent", config)
     agent.create_backend("UCX")
     agent.send_notif("agent", "hello", backend="UCX")

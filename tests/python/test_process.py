@@ -1,14 +1,17 @@
 """The interpreter's threads, its exit and its forks."""
 
 import gc
+import signal
+import subprocess
 import sys
 import threading
 import time
 
 import numpy as np
 import pytest
-from nixl._api import nixl_agent
 from peers import POOL, pattern, run_python
+
+from nixl._api import nixl_agent
 
 CONNECT = """
 import sys
@@ -132,3 +135,12 @@ assert (near.pool == pattern(2)).all()
 """
     output = run_against(far, "near_metadata = near.contact()[0]" + source)
     assert "belongs to the process that forked this one" in output
+
+
+def test_the_programs_own_faults_still_reach_its_handler():
+    source = "import ctypes, nixl; agent = nixl.nixl_agent('agent'); ctypes.string_at(8)"
+    for flags, report in (([], ""), (["-X", "faulthandler"], "Fatal Python error: Segmentation fault")):
+        done = subprocess.run(
+            [sys.executable, *flags, "-c", source], capture_output=True, text=True, timeout=60
+        )
+        assert (done.returncode, done.stderr.partition("\n")[0]) == (-signal.SIGSEGV, report)

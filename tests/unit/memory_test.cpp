@@ -130,7 +130,7 @@ TEST(Copy, EveryLengthAndAlignmentTouchesOnlyItsBytes) {
       for (size_t shift = 0; shift < 64; ++shift) {
         std::vector<std::byte> actual(4096);
         std::vector<std::byte> expected(4096);
-        copyPieces(std::array{Piece{&actual[64 + shift], &source[shift * 3], len}}, stores);
+        ASSERT_TRUE(copyPieces(std::array{Piece{&actual[64 + shift], &source[shift * 3], len}}, stores));
         std::memcpy(&expected[64 + shift], &source[shift * 3], len);
         ASSERT_EQ(std::memcmp(actual.data(), expected.data(), actual.size()), 0) << len << " at " << shift;
       }

@@ -54,6 +54,7 @@ TEST_F(Configuration, BadValuesNameTheSetting) {
   for (const auto& [name, value] : {std::pair("SLUICE_STALL_TIMEOUT", "30s"),
                                     {"SLUICE_STALL_TIMEOUT", "nan"},
                                     {"SLUICE_THREADS", "0"},
+                                    {"SLUICE_THREADS", "1.5"},
                                     {"SLUICE_SPIN_US", "-1"},
                                     {"NIXL_TELEMETRY_ENABLE", ""},
                                     {"SLUICE_TRANSPORTS", "shm,pigeon"},

@@ -1,5 +1,6 @@
 // What is particular to the same-host transport: sandboxes, its socket, its choice of path and its memory.
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -75,26 +76,55 @@ TEST(Sandbox, WithNoPathLeftTheErrorNamesTheSetting) {
   EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }), "still heard");
 }
 
-TEST(Fallback, ARequestStartsAgainOnTheRingIfTheTargetCannotMapItsSource) {
-  Process far(NodeSpec{});
-  const Node near("near", kPool, true, kNearSeed);
+// Lets the process open only this many more descriptors, or as many as it may again.
+void limitDescriptors(Process& process, std::optional<int> spare) {
+  process.call([=](Node&) {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int firstFree = 0;
+    while (fcntl(firstFree, F_GETFD) >= 0) ++firstFree;
+    limit.rlim_cur = spare ? firstFree + *spare : limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  });
+}
+
+class OutOfDescriptors : public testing::Test {
+ protected:
+  void SetUp() override {
+#if defined(__SANITIZE_ADDRESS__)
+    GTEST_SKIP() << "the sanitizers need descriptors of their own";
+#endif
+  }
+
+  Process far{NodeSpec{}};
+  const Node near{"near", kPool, true, kNearSeed};
+};
+
+TEST_F(OutOfDescriptors, ARequestStartsAgainOnTheRingIfTheTargetCannotMapItsSource) {
   near.load(far.metadata());
   require(near.move(NIXL_READ, far.address(), {{0, 0, 8}}));
   near.fill(kNearSeed);
-  const rlimit before = far.call([](Node&) {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    const rlimit none{3, limit.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &none);
-    return limit;
-  });
+  limitDescriptors(far, 0);
   nixlXferReqH* request = near.request(NIXL_WRITE, far.address(), {{0, 0, kPool}}, "done");
   EXPECT_EQ(near.run(request), NIXL_SUCCESS);
   EXPECT_THAT(near.explain(request), testing::MatchesRegex("ring: .*after mapping.*failed.*"));
-  EXPECT_TRUE(far.call([=](Node& node) {
-    setrlimit(RLIMIT_NOFILE, &before);
-    return node.holds(kNearSeed) && node.receive("near", 1).size() == 1;
-  }));
+  EXPECT_TRUE(
+      far.call([](Node& node) { return node.holds(kNearSeed) && node.receive("near", 1).size() == 1; }));
+  limitDescriptors(far, std::nullopt);
+}
+
+TEST_F(OutOfDescriptors, FirstContactFailsAtEveryStepAndStillLosesNothing) {
+  for (int spare = 0; spare < 3; ++spare) {
+    limitDescriptors(far, spare);
+    if (spare == 0) {
+      near.load(far.metadata());
+      require(near.agent().genNotif("far", "patient"));
+    }
+    std::this_thread::sleep_for(300ms);
+  }
+  limitDescriptors(far, std::nullopt);
+  EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }), "patient");
+  EXPECT_EQ(near.move(NIXL_READ, far.address(), {{0, 0, 8}}), NIXL_SUCCESS);
 }
 
 TEST(Socket, StrangersAreDroppedAndGetNoDescriptor) {

@@ -21,6 +21,9 @@ struct Welcome {
 struct Join {
   uint64_t bulletinAddress;
 };
+struct Admission {
+  char unused;
+};
 
 constexpr std::string_view kInitiatorRole = "sluice shm initiator";
 constexpr std::string_view kResponderRole = "sluice shm responder";
@@ -54,14 +57,18 @@ std::optional<PeerProcess> Dialing::advance(const SharedMemory& bulletin, const 
     theirs_ = challenge->nonce;
     send(socket_, Answer{ours_, prove(key_, kInitiatorRole, *theirs_, ours_)});
   }
-  const auto welcome = receive<Welcome>(socket_, packet);
-  if (!welcome) return std::nullopt;
-  if (!sameToken(welcome->proof, prove(key_, kResponderRole, *theirs_, ours_))) {
-    fail(NIXL_ERR_NOT_ALLOWED, "it does not accept the key in this metadata: get its metadata again");
+  if (!theirBulletin_.data()) {
+    const auto welcome = receive<Welcome>(socket_, packet);
+    if (!welcome) return std::nullopt;
+    if (!sameToken(welcome->proof, prove(key_, kResponderRole, *theirs_, ours_))) {
+      fail(NIXL_ERR_NOT_ALLOWED, "it does not accept the key in this metadata: get its metadata again");
+    }
+    theirBulletin_ = attachBulletin(packet);
+    theirBulletinAddress_ = welcome->bulletinAddress;
+    send(socket_, Join{addressOf(bulletin.data())}, {bulletin.file().get(), link.file().get()});
   }
-  SharedMemory theirBulletin = attachBulletin(packet);
-  send(socket_, Join{addressOf(bulletin.data())}, {bulletin.file().get(), link.file().get()});
-  return PeerProcess(std::move(socket_), std::move(theirBulletin), welcome->bulletinAddress);
+  if (!receive<Admission>(socket_, packet)) return std::nullopt;
+  return PeerProcess(std::move(socket_), std::move(theirBulletin_), theirBulletinAddress_);
 }
 
 Answering::Answering(Socket socket, const Token& key) : socket_(std::move(socket)), key_(key) {
@@ -85,6 +92,7 @@ std::optional<Answering::Joined> Answering::advance(const SharedMemory& bulletin
   if (!join) return std::nullopt;
   SharedMemory link = SharedMemory::attach(packet.files[1], kLinkBytes, SharedMemory::Access::Write);
   SharedMemory theirBulletin = attachBulletin(packet);
+  send(socket_, Admission{});
   return Joined{PeerProcess(std::move(socket_), std::move(theirBulletin), join->bulletinAddress),
                 std::move(link)};
 }

@@ -3,6 +3,7 @@
 //   responder: Challenge      initiator: Answer
 //   responder: Welcome, with its bulletin
 //   initiator: Join, with its bulletin and the link's memory
+//   responder: Admission. Until then it may hang up, and the initiator dials again.
 #pragma once
 
 #include <optional>
@@ -29,6 +30,8 @@ class Dialing {
   Token key_;
   Token ours_ = randomToken();
   std::optional<Token> theirs_;
+  SharedMemory theirBulletin_;  // once welcomed
+  uint64_t theirBulletinAddress_ = 0;
 };
 
 class Answering {

@@ -109,7 +109,7 @@ void Initiator::cancel(Transfer& transfer) {
   RequestPtr request;
   turn([&] {
     request = std::static_pointer_cast<Request>(transfer.job.lock());
-    if (!request) return;
+    if (!request || !request->transfer) return withdraw(transfer);
     request->pathRefused = false;
     request->stop(canceled());
     settle(*request);
@@ -212,8 +212,10 @@ void Initiator::launch(const RequestPtr& request) {
       request->peerCheckedAt = batch.oldestStamp(kRemote);
       return now.oneSided && findSources(*request) ? pull(request) : ask(request, Service::CheckAndShare);
     case Path::None:
-      request->stop({NIXL_ERR_NOT_SUPPORTED, fmt::format("no path leads to agent {}: {}", quoted(peerName_),
-                                                         chooser_.explain(request->op, batch, choice).why)});
+      request->stop({NIXL_ERR_NOT_SUPPORTED,
+                     fmt::format("no path leads to agent {}: {}. This version has no other: set "
+                                 "SLUICE_TRANSPORTS=all on both ends",
+                                 quoted(peerName_), chooser_.explain(request->op, batch, choice).why)});
       return settle(*request);
   }
 }
@@ -274,13 +276,11 @@ Initiator::Announced Initiator::announce(const RequestPtr& request) {
   if (!room) return Announced::Nothing;
 
   if (request->service == Service::InlineWrite) {
-    const RegionMap::Pin pin = host_.regions->pin();
-    request->stop(checkLocal(*request));
+    request->stop(pack(host_, *request, batch.whole(), room + listBytes));
     if (!request->outcome.ok()) {
       settle(*request);
       return Announced::All;
     }
-    pack(batch, batch.whole(), room + listBytes);
   }
   const RequestHead head{.id = request->id,
                          .device = group.remote.device,
@@ -352,28 +352,21 @@ void Initiator::onResult(Reader& payload) {
     const bool copied = request->unclaimed() == 0;
     request->peerCheckedAt = copied ? UINT64_MAX : head.checkedAt;
     if (copied) return settle(*request);
-    if (request->path == Path::Mapped) readSocket();
+    if (request->path == Path::Mapped) collectShares();
     if (request->path == Path::Cma || findSources(*request)) return pull(request);
     request->stop({NIXL_ERR_BACKEND, "cannot map the peer's memory"});
     request->pathRefused = true;
   } else if (request->service == Service::InlineRead) {
     const auto* bytes = reinterpret_cast<const std::byte*>(payload.take(batch.bytes()).data());
-    const RegionMap::Pin pin = host_.regions->pin();
-    request->stop(checkLocal(*request));
-    if (request->outcome.ok()) unpack(batch, batch.whole(), bytes);
+    request->stop(unpack(host_, *request, batch.whole(), bytes));
   } else if (request->pulled()) {
     // The peer read our memory unasked, so it must have been registered until now.
     const RegionMap::Pin pin = host_.regions->pin();
-    request->stop(checkLocal(*request));
+    request->stop(stillRegistered(batch, batch.whole(), kLocal, *host_.regions, request->checkedAt,
+                                  host_.identity.name));
   }
   request->cursor.passed = batch.bytes();
   settle(*request);
-}
-
-Outcome Initiator::checkLocal(const Request& request) const {
-  const Batch& batch = *request.batch;
-  return stillRegistered(batch, batch.whole(), kLocal, *host_.regions, request.checkedAt,
-                         host_.identity.name);
 }
 
 void Initiator::settle(Job& job) {

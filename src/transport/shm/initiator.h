@@ -68,7 +68,6 @@ class Initiator final : public Link, public Channel {
   Announced announce(const RequestPtr& request);
   void pull(const RequestPtr& request);
   void onResult(Reader& payload);
-  Outcome checkLocal(const Request& request) const;
   void revoke(const Request& request);
   void end(Request& request);
   RequestPtr find(uint64_t id) const;

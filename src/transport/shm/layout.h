@@ -85,6 +85,7 @@ enum class MessageType : uint8_t {
   Ready,         // the responder's first: an int32 errno from its trial of process_vm_readv
   Part,          // of a long notification
   Notification,  // or its last part
+  Withdrawn,     // instead of its last part
   Request,       // RequestHead, Segments, and for InlineWrite the bytes
   Result,        // ResultHead, and the cause or for InlineRead the bytes
   Unshare,       // the uint64 id of an allocation that was freed

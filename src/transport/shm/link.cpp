@@ -43,13 +43,14 @@ bool Link::hasWork(Effort effort) const {
 bool Link::progress(Effort effort) {
   if (!hasWork(effort)) return false;
   std::optional<Task> task;
+  bool unblocked = true;
   turn([&] {
     if (!isOpen()) return;
     beforeWork();
-    receive(kMessagesPerTurn);
+    unblocked = receive(kMessagesPerTurn, true);
     if (effort == Effort::Copies) task = claim();
   });
-  if (!task) return true;
+  if (!task) return unblocked;
 
   host_.crew.summon(task->helpers);
   task->perform(host_, peer_);
@@ -92,8 +93,19 @@ bool Link::readSocket() {
   for (Packet packet;;) {
     const auto received = peer_.socket().receive(packet);
     if (received != Socket::Received::Packet) return received == Socket::Received::Nothing;
-    if (packet.bytes != kDoorbell) mappings_.adopt(packet);
+    if (packet.bytes == kDoorbell) {
+      rung_ = true;
+    } else {
+      mappings_.adopt(packet);
+    }
   }
+}
+
+void Link::collectShares() {
+  rung_ = false;
+  readSocket();
+  // The peer rings once for each sleep of the progress thread, which has now missed it.
+  if (rung_) host_.reactor.wake();
 }
 
 void Link::onSocketReadable() {
@@ -103,7 +115,7 @@ void Link::onSocketReadable() {
 }
 
 void Link::onPeerGone() {
-  receive(kQueueBytes / kLineBytes);  // its last notifications and results still count
+  receive(kQueueBytes / kLineBytes, false);  // its last notifications and results still count
   log(Level::Debug, "agent {} is gone", quoted(peerName_));
   close(peerGone(peerName_));
 }
@@ -133,20 +145,23 @@ void Link::close(const Outcome& why) {
 
 // Messages
 
-void Link::receive(size_t mostMessages) {
+bool Link::receive(size_t mostMessages, bool peerAlive) {
   for (size_t count = 0; count < mostMessages; ++count) {
     const auto message = reader_.front();
     if (!message) break;
+    const bool request = message->type == MessageType::Request;
+    if (request && peerAlive && !readyForRequest()) return false;
     Reader payload(message->payload, "a message");
     if (message->type == MessageType::Unshare) {
-      readSocket();  // the allocation itself may still be in there
+      collectShares();  // the allocation itself may still be in there
       mappings_.drop(payload.get<uint64_t>());
-    } else if (message->type != MessageType::Padding) {
+    } else if (message->type != MessageType::Padding && (peerAlive || !request)) {
       onMessage(message->type, payload);
     }
     reader_.pop(*message);
     madeRoom_ = true;
   }
+  return true;
 }
 
 std::byte* Link::reserve(size_t payload) {
@@ -178,6 +193,15 @@ void Link::post(MessageType type, std::string_view head, std::string_view body,
   }
   backlog_.push_back({type, std::string(head).append(body), 0, std::move(waiter)});
   backlogBytes_ += Inbox::costOf(backlog_.back().payload);
+}
+
+void Link::withdraw(const Transfer& waiter) {
+  const auto letter = std::find_if(backlog_.begin(), backlog_.end(),
+                                   [&](const Letter& each) { return each.waiter.get() == &waiter; });
+  if (letter == backlog_.end()) return;
+  finishLater(std::move(letter->waiter), canceled());
+  backlogBytes_ -= letter->payload.size();
+  *letter = {MessageType::Withdrawn, "", 0, nullptr};
 }
 
 bool Link::notificationsWaiting() const {

@@ -58,13 +58,15 @@ class Link : public std::enable_shared_from_this<Link> {
   // Writes one more message of its own, if it has one. Says whether it has more to write.
   virtual bool writeMore() { return false; }
   virtual void beforeWork() {}
+  // False while the next request must wait for a chunk that another thread is copying.
+  virtual bool readyForRequest() { return true; }
   virtual void onTick() {}
 
   void open(PeerProcess peer);
   bool isOpen() const { return state_ == State::Open; }
   void close(const Outcome& why);
-  // Returns false at the end of the stream.
-  bool readSocket();
+  // Takes in the allocations that the peer has shared.
+  void collectShares();
 
   // Straight into the queue: null if it is full.
   std::byte* reserve(size_t payload);
@@ -72,6 +74,8 @@ class Link : public std::enable_shared_from_this<Link> {
   // In order, now or when there is room. A long notification goes in parts.
   void post(MessageType type, std::string_view head, std::string_view body = {},
             std::shared_ptr<Transfer> waiter = {});
+  // Takes back the notification that this transfer waits for, if it has not left.
+  void withdraw(const Transfer& waiter);
   uint64_t backlogBytes() const { return backlogBytes_; }
   bool notificationsWaiting() const;
 
@@ -101,9 +105,10 @@ class Link : public std::enable_shared_from_this<Link> {
     Outcome outcome;
   };
 
+  bool readSocket();  // false at the end of the stream
   void onSocketReadable();
   void onPeerGone();
-  void receive(size_t mostMessages);
+  bool receive(size_t mostMessages, bool peerAlive);
   void send();
   bool sendBacklog();
   std::optional<Task> claim();
@@ -125,6 +130,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::deque<Letter> backlog_;
   uint64_t backlogBytes_ = 0;
   bool queueFull_ = false;
+  bool rung_ = false;  // readSocket() took a doorbell
   unsigned claims_ = 0;
   uint64_t ringTurnAtTick_ = 0;
   Duration ringIdleFor_{};

@@ -44,6 +44,8 @@ std::string explainCmaError(int code) {
       return fmt::format(
           "the kernel forbids it ({}), as it does under Yama's ptrace_scope, seccomp or another user id",
           errnoText(code));
+    case EFAULT:
+      return "the memory was freed while still registered, is read-only, or belongs to a device";
     default:
       return fmt::format("it failed on this memory ({})", errnoText(code));
   }

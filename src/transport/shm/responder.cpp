@@ -29,6 +29,16 @@ std::shared_ptr<Responder> Responder::create(const Host& host, Answering::Joined
 
 void Responder::beforeWork() {
   shared_.pulse.store(++pulse_, std::memory_order_relaxed);
+  stopRevoked();
+}
+
+// The last chunks of a WRITE that was given up must not land on top of a later request's bytes.
+bool Responder::readyForRequest() {
+  stopRevoked();
+  return stopping_.empty();
+}
+
+void Responder::stopRevoked() {
   const uint64_t revocations = shared_.revocations;
   if (revocations == revocationsSeen_) return;
   revocationsSeen_ = revocations;
@@ -36,6 +46,7 @@ void Responder::beforeWork() {
     const auto job = (next++)->second;
     if (!revoked(job->id)) continue;
     job->stop(canceled());
+    if (job->copying > 0) stopping_.push_back(job);
     settle(*job);
   }
 }
@@ -44,6 +55,9 @@ void Responder::onMessage(MessageType type, Reader& payload) {
   switch (type) {
     case MessageType::Name:
       peerName_ = payload.rest();
+      return;
+    case MessageType::Withdrawn:
+      notification_ = {};
       return;
     case MessageType::Part:
     case MessageType::Notification:
@@ -79,17 +93,18 @@ void Responder::serveInline(const RequestHead& head, Reader& payload) {
     if (!gate.admits(range, head.stamp)) return reply(head.id, refusal(range, regions, host_.identity.name));
   }
 
-  std::array<char, kInlineBytes> fetched;
-  size_t fetchedBytes = 0;
-  for (const Segment& segment : segments) {
-    if (head.service == Service::InlineWrite) {
-      std::memcpy(pointerTo(segment.local), payload.take(segment.len).data(), segment.len);
-    } else {
-      std::memcpy(&fetched[fetchedBytes], pointerTo(segment.local), segment.len);
-      fetchedBytes += segment.len;
-    }
+  const bool writing = head.service == Service::InlineWrite;
+  const auto* sent = reinterpret_cast<const std::byte*>(payload.take(writing ? bytes : 0).data());
+  std::array<std::byte, kInlineBytes> fetched;
+  PieceList list;
+  for (size_t at = 0; const Segment& segment : segments) {
+    std::byte* ours = pointerTo(segment.local);
+    writing ? list.add(ours, sent + at, segment.len) : list.add(&fetched[at], ours, segment.len);
+    at += segment.len;
   }
-  post(MessageType::Result, bytesOf(ResultHead{head.id, 0, NIXL_SUCCESS, 0}), {fetched.data(), fetchedBytes});
+  if (!copyPieces(list.pieces(), Stores::Cached)) return reply(head.id, memoryFault(host_.identity.name));
+  post(MessageType::Result, bytesOf(ResultHead{head.id, 0, NIXL_SUCCESS, 0}),
+       {reinterpret_cast<char*>(fetched.data()), writing ? 0 : bytes});
 }
 
 void Responder::onSegments(const RequestHead& head, Reader& payload) {
@@ -145,7 +160,7 @@ void Responder::begin(const std::shared_ptr<Served>& job) {
     case Service::PullCma:
       return cmaAllowed_ ? pulling_.push(job) : refusePath("the target may not use process_vm_readv");
     case Service::PullMapped: {
-      readSocket();
+      collectShares();
       auto sources = mappings_.resolve(batch);
       if (!sources) return refusePath("the target cannot map the source");
       job->sources = std::move(*sources);
@@ -178,6 +193,7 @@ void Responder::settle(Job& job) {
   if (!job.outcome.ok() || static_cast<Served&>(job).service != Service::RingRead) {
     reply(job.id, job.outcome, job.checkedAt, job.pathRefused);
   }
+  std::erase_if(stopping_, [&](const auto& stopped) { return stopped.get() == &job; });
   jobs_.erase(job.id);
 }
 

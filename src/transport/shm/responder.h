@@ -26,7 +26,9 @@ class Responder final : public Link {
   std::shared_ptr<Job> unpacker(uint64_t id) override;
   void onClosed(const Outcome& why) override;
   void beforeWork() override;
+  bool readyForRequest() override;
 
+  void stopRevoked();
   void serveInline(const RequestHead& head, Reader& payload);
   void onSegments(const RequestHead& head, Reader& payload);
   void extend(Served& job, const RequestHead& head, Reader& payload);
@@ -35,7 +37,8 @@ class Responder final : public Link {
   bool revoked(uint64_t id) const { return shared_.revoked[id % kWindow] >= id; }
 
   std::unordered_map<uint64_t, std::shared_ptr<Served>> jobs_;
-  std::string notification_;  // the parts so far
+  std::string notification_;                       // the parts so far
+  std::vector<std::shared_ptr<Served>> stopping_;  // revoked, with chunks still being copied
   bool cmaAllowed_ = false;
   uint64_t pulse_ = 0;
 };

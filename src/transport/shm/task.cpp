@@ -7,41 +7,49 @@
 
 namespace sluice::shm {
 
-void pack(const Batch& batch, const Chunk& chunk, std::byte* packed) {
+namespace {
+
+Outcome copy(const Host& host, const PieceList& list, Stores stores) {
+  return copyPieces(list.pieces(), stores) ? Outcome{} : memoryFault(host.identity.name);
+}
+
+// Calls body() while the local side of the chunk is pinned, if it is still registered.
+template <class Body>
+Outcome whileRegistered(const Host& host, const Job& job, const Chunk& chunk, Body body) {
+  expectCopy(chunk);
+  const RegionMap::Pin pin = host.regions->pin();
+  const Outcome outcome =
+      stillRegistered(*job.batch, chunk, kLocal, *host.regions, job.checkedAt, host.identity.name);
+  return outcome.ok() ? body() : outcome;
+}
+
+}  // namespace
+
+Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* packed) {
   PieceList list;
-  batch.forEachPiece(chunk, [&](const Segment& piece, size_t) {
+  job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
     list.add(packed, pointerTo(piece.local), piece.len);
     packed += piece.len;
   });
-  copyPieces(list.pieces(), Stores::Cached);
+  return whileRegistered(host, job, chunk, [&] { return copy(host, list, Stores::Cached); });
 }
 
-void unpack(const Batch& batch, const Chunk& chunk, const std::byte* packed) {
+Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed) {
   PieceList list;
-  batch.forEachPiece(chunk, [&](const Segment& piece, size_t) {
+  job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
     list.add(pointerTo(piece.local), packed, piece.len);
     packed += piece.len;
   });
-  copyPieces(list.pieces(), storesFor(batch.bytes()));
+  return whileRegistered(host, job, chunk, [&] { return copy(host, list, storesFor(job.batch->bytes())); });
 }
 
 void Task::perform(const Host& host, const PeerProcess& peer) {
-  expectCopy(chunk);
-  const Batch& batch = *job->batch;
-  const RegionMap::Pin pin = host.regions->pin();
-  outcome = stillRegistered(batch, chunk, kLocal, *host.regions, job->checkedAt, host.identity.name);
-  if (!outcome.ok()) return;
-  switch (kind) {
-    case Kind::Pack:
-      return pack(batch, chunk, slot);
-    case Kind::Unpack:
-      return unpack(batch, chunk, slot);
-    case Kind::Pull:
-      return pull(peer);
-  }
+  outcome = kind == Kind::Pack     ? pack(host, *job, chunk, slot)
+            : kind == Kind::Unpack ? unpack(host, *job, chunk, slot)
+                                   : whileRegistered(host, *job, chunk, [&] { return pull(host, peer); });
 }
 
-void Task::pull(const PeerProcess& peer) {
+Outcome Task::pull(const Host& host, const PeerProcess& peer) {
   const Sources& sources = job->sources;
   PieceList list;
   job->batch->forEachPiece(chunk, [&](const Segment& piece, size_t group) {
@@ -50,15 +58,14 @@ void Task::pull(const PeerProcess& peer) {
     pathRefused |= from == nullptr;
     list.add(pointerTo(piece.local), from, piece.len);
   });
-  if (pathRefused) {
-    outcome = {NIXL_ERR_BACKEND, "a block lies outside the peer's shared memory"};
-  } else if (!sources.empty()) {
-    copyPieces(list.pieces(), storesFor(job->batch->bytes()));
-  } else if (const int code = peer.read(list.pieces())) {
-    pathRefused = true;
-    outcome = {code == ESRCH ? NIXL_ERR_REMOTE_DISCONNECT : NIXL_ERR_BACKEND,
-               "cannot use process_vm_readv: " + explainCmaError(code)};
-  }
+  if (pathRefused) return {NIXL_ERR_BACKEND, "a block lies outside the peer's shared memory"};
+  if (!sources.empty()) return copy(host, list, storesFor(job->batch->bytes()));
+
+  const int code = peer.read(list.pieces());
+  if (code == 0) return {};
+  pathRefused = true;
+  return {code == ESRCH ? NIXL_ERR_REMOTE_DISCONNECT : NIXL_ERR_BACKEND,
+          "cannot use process_vm_readv: " + explainCmaError(code)};
 }
 
 }  // namespace sluice::shm

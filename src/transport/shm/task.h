@@ -34,11 +34,11 @@ struct Task {
   void perform(const Host& host, const PeerProcess& peer);
 
  private:
-  void pull(const PeerProcess& peer);
+  Outcome pull(const Host& host, const PeerProcess& peer);
 };
 
-// Copies the local side of a chunk to or from contiguous bytes. Needs a pin and a check of the regions.
-void pack(const Batch& batch, const Chunk& chunk, std::byte* packed);
-void unpack(const Batch& batch, const Chunk& chunk, const std::byte* packed);
+// Copies the local side of a chunk to or from contiguous bytes.
+Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* packed);
+Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed);
 
 }  // namespace sluice::shm

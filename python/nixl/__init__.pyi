@@ -1,0 +1,1 @@
+from sluice import *  # noqa: F403

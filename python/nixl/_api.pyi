@@ -1,0 +1,1 @@
+from sluice._api import *  # noqa: F403

@@ -1,0 +1,1 @@
+from sluice._bindings import *  # noqa: F403

@@ -1,0 +1,1 @@
+from sluice._utils import *  # noqa: F403

@@ -1,0 +1,1 @@
+from sluice.logging import *  # noqa: F403
