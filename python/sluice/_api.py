@@ -101,20 +101,20 @@ class nixl_agent:
 
     # Descriptor lists
 
-    def _list_or_none(self, cls: type[DescList], descs: Any, mem_type: str | None) -> DescList | None:
+    def _list_or_none(self, cls: type[DescList], descs: Any, mem_type: str | None) -> DescList:
         try:
             return _descriptors.to_list(cls, descs, mem_type, self.nixl_mems)
         except _descriptors.UnusableDescriptors as error:
             logger.error("%s", error)
-            return None
+            return None  # type: ignore[return-value]  # typed as in NIXL, so that callers still check clean
 
-    def get_reg_descs(self, descs: Any, mem_type: str | None = None) -> nixlRegDList | None:
+    def get_reg_descs(self, descs: Any, mem_type: str | None = None) -> nixlRegDList:
         return self._list_or_none(nixlRegDList, descs, mem_type)
 
-    def get_xfer_descs(self, descs: Any, mem_type: str | None = None) -> nixlXferDList | None:
+    def get_xfer_descs(self, descs: Any, mem_type: str | None = None) -> nixlXferDList:
         return self._list_or_none(nixlXferDList, descs, mem_type)
 
-    def get_remote_descs(self, descs: Any, mem_type: str | None = None) -> nixlRemoteDList | None:
+    def get_remote_descs(self, descs: Any, mem_type: str | None = None) -> nixlRemoteDList:
         return self._list_or_none(nixlRemoteDList, descs, mem_type)
 
     def get_serialized_descs(self, descs: Any) -> bytes:

@@ -81,7 +81,7 @@ std::optional<PeerProcess> Dialing::advance(const SharedMemory& bulletin,
 }
 
 Answering::Answering(Socket socket, const Token& key)
-    : socket_(std::move(socket)), key_(key) {
+    : Handshake(std::move(socket), key) {
   socket_.send(bytesOf(Challenge{ours_}));  // a failure shows as a hang-up
 }
 

@@ -21,25 +21,34 @@ namespace sluice::shm {
 // over, and throws if the other side has hung up or broken it:
 // NIXL_ERR_NOT_ALLOWED for a wrong key.
 
-class Dialing {
+class Handshake {
  public:
-  Dialing(Socket socket, const Token& key)
-      : socket_(std::move(socket)), key_(key) {}
-  std::optional<PeerProcess> advance(const SharedMemory& bulletin,
-                                     const SharedMemory& link);
   int fd() const { return fd_; }  // also once the socket has been handed on
 
- private:
+ protected:
+  Handshake(Socket socket, const Token& key)
+      : socket_(std::move(socket)), key_(key) {}
+
   Socket socket_;
   int fd_ = socket_.fd();
   Token key_;
   Token ours_ = randomToken();
+};
+
+class Dialing : public Handshake {
+ public:
+  Dialing(Socket socket, const Token& key)
+      : Handshake(std::move(socket), key) {}
+  std::optional<PeerProcess> advance(const SharedMemory& bulletin,
+                                     const SharedMemory& link);
+
+ private:
   std::optional<Token> theirs_;
   SharedMemory theirBulletin_;  // once welcomed
   uint64_t theirBulletinAddress_ = 0;
 };
 
-class Answering {
+class Answering : public Handshake {
  public:
   struct Joined {
     PeerProcess peer;
@@ -48,13 +57,8 @@ class Answering {
 
   Answering(Socket socket, const Token& key);
   std::optional<Joined> advance(const SharedMemory& bulletin);
-  int fd() const { return fd_; }  // also once the socket has been handed on
 
  private:
-  Socket socket_;
-  int fd_ = socket_.fd();
-  Token key_;
-  Token ours_ = randomToken();
   bool proven_ = false;
 };
 
