@@ -66,3 +66,9 @@ def test_ray_actors_pass_tensors(loopback_only):
     done = run(*loopback_only, sys.executable, HERE / "ray_actors.py", RAY_USAGE_STATS_ENABLED="0")
     assert done.returncode == 0, done.stderr
     assert "12 objects arrived through sluice._api" in done.stdout
+
+
+def test_the_guides_first_example_runs():
+    guide = (HERE.parents[1] / "docs" / "guide.md").read_text()
+    done = run(sys.executable, "-c", re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    assert done.returncode == 0, done.stderr
