@@ -195,8 +195,8 @@ void Driver::poll(const Awaited& awaited) {
 
   if (inLoop && options_.cpus <= options_.threads &&
       awaited.needsOtherCores()) {
-    // Yielding is not enough: the scheduler would leave this core to us, and
-    // two copiers on another.
+    // A thread that only yields still counts as load, which keeps the peer's
+    // threads off this core.
     expectLongWork();
     handOver();
     events_.sleepUntil(now + kSlice, [&] { return awaited.done(); });
