@@ -351,7 +351,7 @@ nixl_status_t nixlAgent::checkRemoteMD(std::string remote_name,
   return data->call([&](Agent& agent) {
     if (agent.knows(remote_name, descs)) return NIXL_SUCCESS;
     lastCause = fmt::format("no loaded metadata of agent {} covers the list",
-                            sluice::quoted(remote_name));
+                            sluice::inQuotes(remote_name));
     return NIXL_ERR_NOT_FOUND;  // callers poll this, so it is not logged
   });
 }

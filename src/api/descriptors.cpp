@@ -27,11 +27,11 @@ std::string textOf(const nixlBasicDesc& desc) {
   return sluice::describe(desc);
 }
 std::string textOf(const nixlBlobDesc& desc) {
-  return sluice::describe(desc) + " " + sluice::quoted(desc.metaInfo);
+  return sluice::describe(desc) + " " + sluice::inQuotes(desc.metaInfo);
 }
 std::string textOf(const nixlRemoteDesc& desc) {
   return sluice::describe(desc) + " of agent " +
-         sluice::quoted(desc.remoteAgent);
+         sluice::inQuotes(desc.remoteAgent);
 }
 std::string textOf(const nixlStrideDesc& desc) {
   return fmt::format("{} x {}, stride {}", sluice::describe(desc), desc.count,

@@ -16,7 +16,7 @@ void failSystem(std::string_view doing) {
        code == EMFILE ? "; raise the limit with `ulimit -n`" : "");
 }
 
-std::string quoted(std::string_view text) {
+std::string inQuotes(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::string out = "'";
   for (const unsigned char letter : text.substr(0, kLongest)) {

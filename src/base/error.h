@@ -38,7 +38,7 @@ std::string errnoText(int code);
 
 // A user's text in quotes, escaped and cut short, so that it cannot forge or
 // flood a log line.
-std::string quoted(std::string_view text);
+std::string inQuotes(std::string_view text);
 
 // How something ended that no caller was waiting on.
 struct Outcome {

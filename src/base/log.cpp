@@ -32,7 +32,7 @@ void configureLog() {
   if (!wanted.empty() && wanted != "warning") {
     log(Level::Warn,
         "NIXL_LOG_LEVEL is {}: use TRACE, DEBUG, INFO, WARN, ERROR or FATAL",
-        quoted(value));
+        inQuotes(value));
   }
 }
 

@@ -27,12 +27,10 @@ std::optional<std::string> filledEnvironment(const char* name) {
 std::optional<std::string> configPath() {
   if (auto path = filledEnvironment("NIXL_CONFIG_FILE")) {
     if (access(path->c_str(), R_OK) != 0)
-      failSystem(
-          fmt::format("read NIXL_CONFIG_FILE {}", sluice::quoted(*path)));
+      failSystem(fmt::format("read NIXL_CONFIG_FILE {}", inQuotes(*path)));
     if (std::filesystem::is_directory(*path)) {
       fail(NIXL_ERR_INVALID_PARAM,
-           "NIXL_CONFIG_FILE {} is a folder, not a TOML file",
-           sluice::quoted(*path));
+           "NIXL_CONFIG_FILE {} is a folder, not a TOML file", inQuotes(*path));
     }
     return path;
   }
@@ -114,7 +112,7 @@ bool parseFlag(std::string_view name, std::string_view value) {
     if (word == no) return false;
   }
   fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use yes or no", name,
-       sluice::quoted(value));
+       inQuotes(value));
 }
 
 double parseNumber(std::string_view name, std::string_view value, double least,
@@ -128,7 +126,7 @@ double parseNumber(std::string_view name, std::string_view value, double least,
       hex ? std::chars_format::hex : std::chars_format::general);
   if (result.ec != std::errc() || result.ptr != end) {
     fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a plain number from {} to {}",
-         name, sluice::quoted(value), least, most);
+         name, inQuotes(value), least, most);
   }
   return within(name, number, least, most);
 }

@@ -118,7 +118,7 @@ void Agent::flushNotifications() {
       return log(
           Level::Warn,
           "agent {} ends with notifications for {} unresponsive peers unsent",
-          quoted(host_.identity.name), sending);
+          inQuotes(host_.identity.name), sending);
     }
   }
 }
@@ -127,14 +127,14 @@ void Agent::failInherited() const {
   fail(NIXL_ERR_NOT_ALLOWED,
        "agent {} belongs to the process that forked this one: create a new "
        "agent here",
-       quoted(host_.identity.name));
+       inQuotes(host_.identity.name));
 }
 
 void Agent::requireRunning() const {
   if (shutDown_)
     fail(NIXL_ERR_NOT_ALLOWED,
          "agent {} was shut down, as the process is exiting",
-         quoted(host_.identity.name));
+         inQuotes(host_.identity.name));
 }
 
 }  // namespace sluice

@@ -16,7 +16,7 @@ void requireKnown(const std::string& type) {
            type, kMemoryEngine);
   }
   fail(NIXL_ERR_NOT_FOUND, "there is no back end named {}: use {}",
-       quoted(type), kMemoryEngine);
+       inQuotes(type), kMemoryEngine);
 }
 
 // None of them changes what the engine does, but a value that NIXL refuses is a
@@ -30,7 +30,8 @@ void checkParams(const nixl_b_params_t& params) {
       parseFlag(key, value);
     } else if (key == "ucx_error_handling_mode" && folded(value) != "peer" &&
                folded(value) != "none") {
-      fail(NIXL_ERR_BACKEND, "{} is {}: use peer or none", key, quoted(value));
+      fail(NIXL_ERR_BACKEND, "{} is {}: use peer or none", key,
+           inQuotes(value));
     }
   }
 }

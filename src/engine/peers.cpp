@@ -9,7 +9,7 @@ constexpr Duration kKeepUnusedConnection = 5s;
 
 [[noreturn]] void failUnknown(std::string_view name) {
   fail(NIXL_ERR_NOT_FOUND, "agent {} is unknown: load its metadata first",
-       quoted(name));
+       inQuotes(name));
 }
 
 }  // namespace
@@ -19,7 +19,7 @@ std::shared_ptr<Channel> Peer::channel() const {
     fail(NIXL_ERR_NOT_FOUND,
          "agent {} was removed after this handle was made: load its metadata "
          "and make a new one",
-         quoted(name_));
+         inQuotes(name_));
   }
   auto channel = channel_.lock();
   if (!channel || channel->lost()) peerGone(name_).raise();
@@ -39,7 +39,7 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
       fail(NIXL_ERR_NOT_FOUND,
            "this partial metadata of agent {} lacks connection data: load some "
            "that has it first",
-           quoted(name));
+           inQuotes(name));
     }
     found =
         connections_
@@ -69,7 +69,7 @@ void Peers::load(const Metadata& metadata) {
     fail(NIXL_ERR_REMOTE_DISCONNECT,
          "this metadata is of an earlier agent {}, which has ended; the live "
          "one stays loaded",
-         quoted(metadata.name));
+         inQuotes(metadata.name));
   }
   lock.unlock();
   peer->regions().merge(metadata.regions);

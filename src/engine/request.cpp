@@ -80,7 +80,7 @@ bool Request::watchForStall(Duration elapsed, Seconds limit) {
                        fmt::format("agent {} has made no progress for {} s "
                                    "(SLUICE_STALL_TIMEOUT); its metadata stays "
                                    "loaded, so post again once it is back",
-                                   quoted(peer_->name()), limit.count())});
+                                   inQuotes(peer_->name()), limit.count())});
   }
   return true;
 }

@@ -36,7 +36,7 @@ std::shared_ptr<Channel> Transports::connect(uint64_t instance,
        "agent {} is on another host or in another network namespace, and this "
        "version has no path between "
        "those",
-       quoted(name));
+       inQuotes(name));
 }
 
 bool Transports::hasWork() const {

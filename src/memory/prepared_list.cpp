@@ -77,7 +77,7 @@ class PreparedList::Locator {
                ? "that this agent has registered: register it first"
                : fmt::format(
                      "in the metadata of agent {}: load metadata that has it",
-                     quoted(peer_)));
+                     inQuotes(peer_)));
     }
     region_ = found->region;
     const Origin& origin = found->origin;

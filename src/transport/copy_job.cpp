@@ -28,7 +28,7 @@ Outcome refusal(const Range& range, const OwnRegions& regions,
           fmt::format("agent {} has deregistered {}; after registering it "
                       "again, make new lists and requests, "
                       "at a peer from new metadata",
-                      quoted(owner), describe(range))};
+                      inQuotes(owner), describe(range))};
 }
 
 Outcome memoryFault(std::string_view copier) {
@@ -36,14 +36,14 @@ Outcome memoryFault(std::string_view copier) {
           fmt::format("agent {} could not touch memory of this request: it was "
                       "freed while still registered, "
                       "or is read-only",
-                      quoted(copier))};
+                      inQuotes(copier))};
 }
 
 Outcome peerGone(std::string_view peer) {
   return {NIXL_ERR_REMOTE_DISCONNECT,
           fmt::format("agent {} has exited, died or been destroyed; if it "
                       "restarts, load its new metadata",
-                      quoted(peer))};
+                      inQuotes(peer))};
 }
 
 Outcome canceled() {

@@ -72,14 +72,14 @@ PathPolicy parse(const char* variable, const std::string& value,
   PathSet named = 0;
   for (std::string word; words >> word;) named |= pathsOf(word, negated);
   return {negated ? kAllPaths & ~named : named,
-          fmt::format("{}={}", variable, quoted(value))};
+          fmt::format("{}={}", variable, inQuotes(value))};
 }
 
 PathSet ownPaths(const std::string& word, bool /*negated*/) {
   if (const Name* known = lookUp(kOwnNames, word)) return known->paths;
   fail(NIXL_ERR_INVALID_PARAM,
        "SLUICE_TRANSPORTS names {}: use local, shm, cma, cuda, ucx, tcp or all",
-       quoted(word));
+       inQuotes(word));
 }
 
 PathSet ucxPaths(std::string_view word, bool negated) {
@@ -90,7 +90,7 @@ PathSet ucxPaths(std::string_view word, bool negated) {
     return 0;
   if (const Name* known = lookUp(kUcxNames, family)) return known->paths;
   log(Level::Warn, "UCX_TLS names {}, which matches no path of Sluice",
-      quoted(word));
+      inQuotes(word));
   return 0;
 }
 

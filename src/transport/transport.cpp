@@ -10,7 +10,7 @@ Outcome Inbox::roomFor(std::string_view message, uint64_t unread,
   return {NIXL_ERR_BACKEND,
           fmt::format("agent {} is at the limit of {} bytes of unread "
                       "notifications: it must read some first",
-                      quoted(peer), kMaxUnreadBytes)};
+                      inQuotes(peer), kMaxUnreadBytes)};
 }
 
 }  // namespace sluice

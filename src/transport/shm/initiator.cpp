@@ -47,7 +47,7 @@ void Initiator::dial() {
     const int cause = errno;
     if (cause == ECONNREFUSED) return Link::close(peerGone(peerName_));
     return log(Level::Info, "will try again to reach agent {}: {}",
-               quoted(peerName_), errnoText(cause));
+               inQuotes(peerName_), errnoText(cause));
   }
   dialing_.emplace(std::move(socket), target_.key);
   host_.reactor.watch(dialing_->fd(), [this, weak = weak_from_this()] {
@@ -64,7 +64,7 @@ void Initiator::onHandshakeReadable() {
     } catch (const Error& error) {
       stopDialing();
       const std::string cause = fmt::format("cannot connect to agent {}: {}",
-                                            quoted(peerName_), error.what());
+                                            inQuotes(peerName_), error.what());
       if (error.status() != NIXL_ERR_NOT_ALLOWED)
         return log(Level::Info, "{}; will try again", cause);
       log(Level::Error, "{}", cause);
@@ -151,7 +151,7 @@ Route Initiator::explain(nixl_xfer_op_t op, const Batch& batch,
                          uint32_t route) {
   Route explained{"pending",
                   fmt::format("agent {} on this host has not answered yet",
-                              quoted(peerName_)),
+                              inQuotes(peerName_)),
                   typicalCopyTime(batch)};
   turn([&] {
     if (route == 0 && !ready_) return;
@@ -243,7 +243,7 @@ void Initiator::launch(const RequestPtr& request) {
            fmt::format(
                "no path leads to agent {}: {}. This version has no other: set "
                "SLUICE_TRANSPORTS=all on both ends",
-               quoted(peerName_),
+               inQuotes(peerName_),
                chooser_.explain(request->op, batch, choice).why)});
       return settle(*request);
   }
@@ -368,7 +368,7 @@ void Initiator::onMessage(MessageType type, Reader& payload) {
   chooser_.setCmaError(NIXL_READ, ourError);
   if (chooser_.allows(kPathCma) && (ourError || theirError)) {
     log(Level::Info, "process_vm_readv is not available with agent {}: {}",
-        quoted(peerName_), explainCmaError(ourError ? ourError : theirError));
+        inQuotes(peerName_), explainCmaError(ourError ? ourError : theirError));
   }
   ready_ = true;
 }
@@ -444,7 +444,7 @@ void Initiator::end(Request& request) {
   }
   if (request.pathRefused && chooser_.allows(kPathShm) && !closed()) {
     log(Level::Debug, "a request to agent {} starts again on the ring: {}",
-        quoted(peerName_), request.outcome.cause);
+        inQuotes(peerName_), request.outcome.cause);
     waiting_.push_front(newRequest(std::move(request.transfer)));
     waiting_.front()->ringOnly = true;
     return;

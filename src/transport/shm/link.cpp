@@ -133,7 +133,7 @@ void Link::onSocketReadable() {
 void Link::onPeerGone() {
   receive(kQueueBytes / kLineBytes,
           false);  // its last notifications and results still count
-  log(Level::Debug, "agent {} is gone", quoted(peerName_));
+  log(Level::Debug, "agent {} is gone", inQuotes(peerName_));
   close(peerGone(peerName_));
 }
 
@@ -143,7 +143,7 @@ void Link::hangUp() {
 
 void Link::breakDown(const std::exception& failure) {
   const std::string cause = fmt::format("the link to agent {} broke: {}",
-                                        quoted(peerName_), failure.what());
+                                        inQuotes(peerName_), failure.what());
   log(Level::Error, "{}", cause);
   close({NIXL_ERR_REMOTE_DISCONNECT, cause});
 }

@@ -38,7 +38,7 @@ class ShmTransport final : public Transport {
       fail(NIXL_ERR_MISMATCH,
            "agent {} speaks protocol {} and this Sluice {}: run one version on "
            "both ends",
-           quoted(peer.name), version, kWireVersion);
+           inQuotes(peer.name), version, kWireVersion);
     }
     auto initiator = Initiator::create(host_, bulletinMemory_, peer, paths);
     add(initiator);
