@@ -1,7 +1,7 @@
 #include "engine/agent.h"
 
 #include "base/limits.h"
-#include "transport/copy_job.h"
+#include "transport/outcomes.h"
 
 namespace sluice {
 namespace {

@@ -1,6 +1,6 @@
 #include "engine/peers.h"
 
-#include "transport/copy_job.h"
+#include "transport/outcomes.h"
 
 namespace sluice {
 namespace {

@@ -2,15 +2,15 @@
 // copying itself is unlocked.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <memory>
-#include <string_view>
 
 #include "base/error.h"
 #include "base/limits.h"
 #include "memory/batch.h"
-#include "transport/transport.h"
+#include "transport/outcomes.h"
 
 namespace sluice {
 
@@ -47,19 +47,6 @@ struct CopyJob {
     return static_cast<unsigned>(std::min<uint64_t>(unclaimed() / kMiB, 1024));
   }
 };
-
-// Whether `side` of the chunk is still registered, having been so as of
-// `checkedAt`. Needs a pin.
-Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side,
-                        const OwnRegions& regions, uint64_t checkedAt,
-                        std::string_view owner);
-
-// What the owner of a range tells whoever reaches for it too late.
-Outcome refusal(const Range& range, const OwnRegions& regions,
-                std::string_view owner);
-Outcome memoryFault(std::string_view copier);
-Outcome peerGone(std::string_view peer);
-Outcome canceled();
 
 // For cost estimates before anything was measured: what one core of a current
 // server takes.
