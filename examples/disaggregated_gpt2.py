@@ -12,8 +12,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from nixl._api import nixl_agent
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+from nixl._api import nixl_agent
 
 MODEL = "distilbert/distilgpt2"
 

@@ -9,9 +9,9 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-from nixl._api import nixl_agent, nixl_agent_config
 
 import sluice
+from nixl._api import nixl_agent, nixl_agent_config
 
 POOL = 8 << 20
 

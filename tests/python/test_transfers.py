@@ -6,11 +6,11 @@ import os
 
 import numpy as np
 import pytest
-from nixl._api import nixl_agent
 from peers import POOL, Node, Remote, pattern, run_python
 
 import sluice
 from nixl import _bindings as raw
+from nixl._api import nixl_agent
 
 BLOCK = 1024
 

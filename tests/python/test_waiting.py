@@ -7,8 +7,9 @@ import signal
 import threading
 
 import pytest
-from nixl._bindings import nixlCancelledError, nixlRemoteDisconnectError
 from peers import POOL, pattern
+
+from nixl._bindings import nixlCancelledError, nixlRemoteDisconnectError
 
 
 def test_waits_time_out_and_then_succeed(near, far):
