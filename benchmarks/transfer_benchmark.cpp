@@ -1,5 +1,4 @@
-// The cases of the yardstick through the C++ API, between two processes, and
-// memcpy beside them.
+// The cases of the yardstick through the C++ API, between two processes, and memcpy beside them.
 
 #include <benchmark/benchmark.h>
 
@@ -51,13 +50,11 @@ void timeEach(benchmark::State& state, SetUp setUp, Step step) {
 // Draws distinct blocks of the pool at random.
 class Picker {
  public:
-  Picker(uint64_t blockBytes, uint64_t seed)
-      : order_(kPool / blockBytes), random_(seed) {
+  Picker(uint64_t blockBytes, uint64_t seed) : order_(kPool / blockBytes), random_(seed) {
     std::iota(order_.begin(), order_.end(), 0);
   }
   std::span<const int> pick(size_t count) {
-    for (size_t i = 0; i < count; ++i)
-      std::swap(order_[i], order_[i + random_() % (order_.size() - i)]);
+    for (size_t i = 0; i < count; ++i) std::swap(order_[i], order_[i + random_() % (order_.size() - i)]);
     return std::span(order_).first(count);
   }
 
@@ -66,8 +63,7 @@ class Picker {
   std::mt19937_64 random_;
 };
 
-nixlDlistH* prepareBlocks(nixlAgent& agent, const Address& owner,
-                          uint64_t blockBytes) {
+nixlDlistH* prepareBlocks(nixlAgent& agent, const Address& owner, uint64_t blockBytes) {
   nixl_stride_dlist_t runs(DRAM_SEG);
   runs.emplace(owner.base, blockBytes, 0, blockBytes, kPool / blockBytes);
   nixlDlistH* list = nullptr;
@@ -81,8 +77,7 @@ void blocks(benchmark::State& state, nixl_xfer_op_t op, bool allocated) {
   const size_t count = state.range(1);
   Pair& pair = Pair::with(allocated);
   nixlAgent& agent = pair.near.agent();
-  nixlDlistH* local =
-      prepareBlocks(agent, {NIXL_INIT_AGENT, pair.near.base()}, blockBytes);
+  nixlDlistH* local = prepareBlocks(agent, {NIXL_INIT_AGENT, pair.near.base()}, blockBytes);
   nixlDlistH* remote = prepareBlocks(agent, pair.far.address(), blockBytes);
   Picker ours(blockBytes, 1);
   Picker theirs(blockBytes, 2);
@@ -96,8 +91,7 @@ void blocks(benchmark::State& state, nixl_xfer_op_t op, bool allocated) {
         require(pair.near.run(request));
         require(agent.releaseXferReq(request));
       });
-  state.SetBytesProcessed(
-      static_cast<int64_t>(state.iterations() * blockBytes * count));
+  state.SetBytesProcessed(static_cast<int64_t>(state.iterations() * blockBytes * count));
 }
 
 void plainMemcpy(benchmark::State& state) {
@@ -110,27 +104,22 @@ void plainMemcpy(benchmark::State& state) {
       state, [&] { picked = picker.pick(2 * count); },
       [&] {
         for (size_t i = 0; i < count; ++i) {
-          std::memcpy(pool + picked[2 * i] * blockBytes,
-                      pool + picked[2 * i + 1] * blockBytes, blockBytes);
+          std::memcpy(pool + picked[2 * i] * blockBytes, pool + picked[2 * i + 1] * blockBytes, blockBytes);
         }
       });
-  state.SetBytesProcessed(
-      static_cast<int64_t>(state.iterations() * blockBytes * count));
+  state.SetBytesProcessed(static_cast<int64_t>(state.iterations() * blockBytes * count));
 }
 
 void repost64(benchmark::State& state, nixl_xfer_op_t op, Duration pause) {
   Pair& pair = Pair::with(false);
-  nixlXferReqH* request =
-      pair.near.request(op, pair.far.address(), {{0, 0, 64}});
+  nixlXferReqH* request = pair.near.request(op, pair.far.address(), {{0, 0, 64}});
   timeEach(
-      state, [&] { std::this_thread::sleep_for(pause); },
-      [&] { require(pair.near.run(request)); });
+      state, [&] { std::this_thread::sleep_for(pause); }, [&] { require(pair.near.run(request)); });
 }
 
 std::string nextNotification(Node& node, const std::string& sender) {
   for (;;) {
-    if (const auto messages = node.receive(sender, 0); !messages.empty())
-      return messages[0];
+    if (const auto messages = node.receive(sender, 0); !messages.empty()) return messages[0];
   }
 }
 
@@ -139,8 +128,7 @@ void notificationRoundTrip(benchmark::State& state) {
   pair.far.begin(
       [](Node& node, const std::string& metadata) {
         node.load(metadata);
-        for (std::string message;
-             (message = nextNotification(node, "near")) != "stop";) {
+        for (std::string message; (message = nextNotification(node, "near")) != "stop";) {
           require(node.agent().genNotif("near", message));
         }
       },
@@ -200,12 +188,8 @@ void fewTimes(Case* each) {
 }
 void shapes(Case* each) {
   each->Apply(timed)->ArgNames({"bytes", "count"});
-  for (const auto& [bytes, count] : {std::pair(512, 16384),
-                                     {1001, 16384},
-                                     {4096, 8192},
-                                     {32768, 2048},
-                                     {1 << 20, 128},
-                                     {1 << 28, 1}}) {
+  for (const auto& [bytes, count] :
+       {std::pair(512, 16384), {1001, 16384}, {4096, 8192}, {32768, 2048}, {1 << 20, 128}, {1 << 28, 1}}) {
     each->Args({bytes, count});
   }
 }

@@ -1,6 +1,5 @@
-// One agent writes a buffer to another and tells it so. Two processes would do
-// the same, and pass the metadata and the address over any channel that they
-// have.
+// One agent writes a buffer to another and tells it so. Two processes would do the same, and pass the
+// metadata and the address over any channel that they have.
 
 #include <nixl.h>
 
@@ -13,8 +12,7 @@ namespace {
 
 void check(nixl_status_t status) {
   if (status >= NIXL_SUCCESS) return;
-  std::cerr << nixlEnumStrings::statusStr(status) << ": " << sluice::lastError()
-            << '\n';
+  std::cerr << nixlEnumStrings::statusStr(status) << ": " << sluice::lastError() << '\n';
   std::exit(1);
 }
 
@@ -22,8 +20,7 @@ nixl_xfer_dlist_t offer(nixlAgent& agent, std::vector<int>& buffer) {
   nixlBackendH* backend = nullptr;
   check(agent.createBackend("UCX", {}, backend));
   nixl_reg_dlist_t regions(DRAM_SEG);
-  regions.emplace(reinterpret_cast<uintptr_t>(buffer.data()),
-                  buffer.size() * sizeof(int), 0);
+  regions.emplace(reinterpret_cast<uintptr_t>(buffer.data()), buffer.size() * sizeof(int), 0);
   check(agent.registerMem(regions));
   return regions.trim();
 }
@@ -48,8 +45,7 @@ int main() {
   nixl_opt_args_t extra;
   extra.notif = "it is all there";
   nixlXferReqH* request = nullptr;
-  check(initiator.createXferReq(NIXL_WRITE, local, remote, name, request,
-                                &extra));
+  check(initiator.createXferReq(NIXL_WRITE, local, remote, name, request, &extra));
   check(initiator.postXferReq(request));
   check(initiator.waitXfer(request));
 

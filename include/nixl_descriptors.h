@@ -1,5 +1,4 @@
-// Descriptors name ranges of memory; lists hold descriptors of one memory type
-// in the caller's order.
+// Descriptors name ranges of memory; lists hold descriptors of one memory type in the caller's order.
 #pragma once
 
 #include <algorithm>
@@ -27,8 +26,7 @@ class SLUICE_EXPORT nixlBasicDesc {
 
   friend bool operator==(const nixlBasicDesc&, const nixlBasicDesc&) = default;
   bool operator<(const nixlBasicDesc& other) const {
-    return std::tie(devId, addr, len) <
-           std::tie(other.devId, other.addr, other.len);
+    return std::tie(devId, addr, len) < std::tie(other.devId, other.addr, other.len);
   }
 
   bool covers(const nixlBasicDesc& query) const {
@@ -38,8 +36,7 @@ class SLUICE_EXPORT nixlBasicDesc {
   bool overlaps(const nixlBasicDesc& query) const {
     return devId == query.devId &&
            (addr < query.addr ? query.addr - addr < len
-                              : addr - query.addr < query.len &&
-                                    (addr > query.addr || len > 0));
+                              : addr - query.addr < query.len && (addr > query.addr || len > 0));
   }
 
   nixl_blob_t serialize() const;
@@ -53,10 +50,8 @@ class SLUICE_EXPORT nixlBlobDesc : public nixlBasicDesc {
 
   using nixlBasicDesc::nixlBasicDesc;
   nixlBlobDesc() = default;
-  nixlBlobDesc(uintptr_t address, size_t length, uint64_t dev_id,
-               nixl_blob_t meta_info)
-      : nixlBasicDesc(address, length, dev_id),
-        metaInfo(std::move(meta_info)) {}
+  nixlBlobDesc(uintptr_t address, size_t length, uint64_t dev_id, nixl_blob_t meta_info)
+      : nixlBasicDesc(address, length, dev_id), metaInfo(std::move(meta_info)) {}
   nixlBlobDesc(const nixlBasicDesc& desc, nixl_blob_t meta_info)
       : nixlBasicDesc(desc), metaInfo(std::move(meta_info)) {}
   nixlBlobDesc(const nixl_blob_t& blob);
@@ -74,16 +69,13 @@ class SLUICE_EXPORT nixlRemoteDesc : public nixlBasicDesc {
 
   using nixlBasicDesc::nixlBasicDesc;
   nixlRemoteDesc() = default;
-  nixlRemoteDesc(uintptr_t address, size_t length, uint64_t dev_id,
-                 std::string remote_agent)
-      : nixlBasicDesc(address, length, dev_id),
-        remoteAgent(std::move(remote_agent)) {}
+  nixlRemoteDesc(uintptr_t address, size_t length, uint64_t dev_id, std::string remote_agent)
+      : nixlBasicDesc(address, length, dev_id), remoteAgent(std::move(remote_agent)) {}
   nixlRemoteDesc(const nixlBasicDesc& desc, std::string remote_agent)
       : nixlBasicDesc(desc), remoteAgent(std::move(remote_agent)) {}
   nixlRemoteDesc(const nixl_blob_t& blob);
 
-  friend bool operator==(const nixlRemoteDesc&,
-                         const nixlRemoteDesc&) = default;
+  friend bool operator==(const nixlRemoteDesc&, const nixlRemoteDesc&) = default;
 
   nixl_blob_t serialize() const;
   void print(const std::string& suffix) const;
@@ -97,15 +89,11 @@ class SLUICE_EXPORT nixlStrideDesc : public nixlBasicDesc {
 
   using nixlBasicDesc::nixlBasicDesc;
   nixlStrideDesc() = default;
-  nixlStrideDesc(uintptr_t address, size_t length, uint64_t dev_id,
-                 size_t block_stride, size_t block_count)
-      : nixlBasicDesc(address, length, dev_id),
-        stride(block_stride),
-        count(block_count) {}
+  nixlStrideDesc(uintptr_t address, size_t length, uint64_t dev_id, size_t block_stride, size_t block_count)
+      : nixlBasicDesc(address, length, dev_id), stride(block_stride), count(block_count) {}
   nixlStrideDesc(const nixl_blob_t& blob);
 
-  friend bool operator==(const nixlStrideDesc&,
-                         const nixlStrideDesc&) = default;
+  friend bool operator==(const nixlStrideDesc&, const nixlStrideDesc&) = default;
 
   nixl_blob_t serialize() const;
   void print(const std::string& suffix) const;
@@ -142,19 +130,14 @@ class SLUICE_EXPORT nixlDescList {
   void clear() { descs_.clear(); }
   void remDesc(int index) {
     if (index < 0 || index >= descCount())
-      throw std::out_of_range("no descriptor at index " +
-                              std::to_string(index));
+      throw std::out_of_range("no descriptor at index " + std::to_string(index));
     descs_.erase(descs_.begin() + index);
   }
 
-  // The position of the first descriptor with this address, length and device,
-  // or NIXL_ERR_NOT_FOUND.
+  // The position of the first descriptor with this address, length and device, or NIXL_ERR_NOT_FOUND.
   int getIndex(const nixlBasicDesc& query) const {
-    const auto found =
-        std::find_if(begin(), end(),
-                     [&](const nixlBasicDesc& desc) { return desc == query; });
-    return found == end() ? NIXL_ERR_NOT_FOUND
-                          : static_cast<int>(found - begin());
+    const auto found = std::find_if(begin(), end(), [&](const nixlBasicDesc& desc) { return desc == query; });
+    return found == end() ? NIXL_ERR_NOT_FOUND : static_cast<int>(found - begin());
   }
 
   // The same ranges as basic descriptors.

@@ -11,8 +11,7 @@
 
 #define SLUICE_EXPORT __attribute__((visibility("default")))
 
-// Handles are opaque: they identify an object of one agent and are never
-// dereferenced.
+// Handles are opaque: they identify an object of one agent and are never dereferenced.
 class nixlBackendH;
 class nixlDlistH;
 class nixlXferReqH;
@@ -77,8 +76,7 @@ SLUICE_EXPORT extern const std::string default_partial_metadata_label;
 
 struct nixlAgentOptionalArgs {
   std::vector<nixlBackendH*> backends;  // empty: all of them
-  std::optional<nixl_blob_t>
-      notif;  // if set, even to "", it wins over notifMsg and hasNotif
+  std::optional<nixl_blob_t> notif;     // if set, even to "", it wins over notifMsg and hasNotif
   nixl_blob_t notifMsg;
   bool hasNotif = false;
   bool skipDescMerge = false;

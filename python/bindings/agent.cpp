@@ -30,8 +30,7 @@ class PyAgent {
   PyAgent(nb::handle name, const nixlAgentConfig& config) {
     std::string bytes(Text(name).view());
     try {
-      agent_ =
-          withGilScope([&] { return Agent::create(std::move(bytes), config); });
+      agent_ = withGilScope([&] { return Agent::create(std::move(bytes), config); });
     } catch (const Error& error) {
       PyErr_SetObject(PyExc_RuntimeError, readableStrOf(error.what()).ptr());
       throw nb::python_error();
@@ -53,31 +52,25 @@ class PyAgent {
 
   // For the calls that give only a status.
   template <class Body>
-  nixl_status_t perform(Body body,
-                        std::span<const Handle> backends = {}) const {
+  nixl_status_t perform(Body body, std::span<const Handle> backends = {}) const {
     run(body, backends);
     return NIXL_SUCCESS;
   }
 
   // A forked child's finalizers release handles that are its parent's.
   nixl_status_t release(void (Agent::*method)(Handle), Handle handle) const {
-    return agent_->inherited()
-               ? NIXL_SUCCESS
-               : perform([&](Agent& agent) { (agent.*method)(handle); });
+    return agent_->inherited() ? NIXL_SUCCESS : perform([&](Agent& agent) { (agent.*method)(handle); });
   }
 
-  // Calls attempt(agent, deadline) until it gives true or the time is up, in
-  // slices so that Ctrl-C works.
+  // Calls attempt(agent, deadline) until it gives true or the time is up, in slices so that Ctrl-C works.
   template <class Attempt>
   bool waitFor(Timeout timeout, Attempt attempt) const {
     if (timeout && std::isnan(*timeout))
       throw nb::value_error("the timeout must be a number of seconds, or None");
-    const Instant deadline =
-        timeout ? deadlineAfter(Seconds(*timeout)) : Instant::max();
+    const Instant deadline = timeout ? deadlineAfter(Seconds(*timeout)) : Instant::max();
     for (;;) {
       const Instant sliceEnd = std::min(deadline, Clock::now() + 100ms);
-      if (run([&](Agent& agent) { return attempt(agent, sliceEnd); }))
-        return true;
+      if (run([&](Agent& agent) { return attempt(agent, sliceEnd); })) return true;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       if (sliceEnd == deadline) return false;
     }
@@ -94,15 +87,14 @@ nixl_status_t statusOf(bool done) {
 }
 
 nb::str stateOf(bool done) {
-  static const std::array<nb::handle, 2> kStates{
-      PyUnicode_InternFromString("PROC"), PyUnicode_InternFromString("DONE")};
+  static const std::array<nb::handle, 2> kStates{PyUnicode_InternFromString("PROC"),
+                                                 PyUnicode_InternFromString("DONE")};
   return nb::borrow<nb::str>(kStates[done]);
 }
 
 auto described(const BackendInfo& info) {
   std::vector<std::string> memories;
-  for (const nixl_mem_t type : info.second)
-    memories.push_back(nixlEnumStrings::memTypeStr(type));
+  for (const nixl_mem_t type : info.second) memories.push_back(nixlEnumStrings::memTypeStr(type));
   return std::pair(info.first, memories);
 }
 
@@ -114,25 +106,21 @@ NotifDict appendTo(NotifDict all, const Notifications& taken) {
     for (const auto& [message, repeats] : notifications) {
       const nb::bytes bytes = bytesObjectOf(message);
       for (uint64_t i = 0; i < repeats; ++i) {
-        if (PyList_Append(messages.ptr(), bytes.ptr()) != 0)
-          throw nb::python_error();
+        if (PyList_Append(messages.ptr(), bytes.ptr()) != 0) throw nb::python_error();
       }
     }
   }
   return all;
 }
 
-Notifications takeNotifications(const PyAgent& self,
-                                std::span<const Handle> backends = {}) {
-  return self.run([](Agent& agent) { return agent.takeNotifications(); },
-                  backends);
+Notifications takeNotifications(const PyAgent& self, std::span<const Handle> backends = {}) {
+  return self.run([](Agent& agent) { return agent.takeNotifications(); }, backends);
 }
 
 bool post(const PyAgent& self, Handle request, nb::handle message) {
   const Text text(message);
   return self.run([&](Agent& agent) {
-    return text.view().empty() ? agent.post(request)
-                               : agent.post(request, text.view());
+    return text.view().empty() ? agent.post(request) : agent.post(request, text.view());
   });
 }
 
@@ -140,19 +128,15 @@ bool poll(const PyAgent& self, Handle request) {
   return self.run([&](Agent& agent) { return agent.poll(request); });
 }
 
-void notify(const PyAgent& self, nb::handle name, nb::handle message,
-            std::span<const Handle> backends = {}) {
+void notify(const PyAgent& self, nb::handle name, nb::handle message, std::span<const Handle> backends = {}) {
   const Text peer(name);
   const Text text(message);
-  self.run([&](Agent& agent) { agent.notify(peer.view(), text.view()); },
-           backends);
+  self.run([&](Agent& agent) { agent.notify(peer.view(), text.view()); }, backends);
 }
 
 template <class Desc>
-Handle prepare(const PyAgent& self, std::string_view name, Descs<Desc> descs,
-               const Handles& backends) {
-  return self.run([&](Agent& agent) { return agent.prepare(name, descs); },
-                  backends);
+Handle prepare(const PyAgent& self, std::string_view name, Descs<Desc> descs, const Handles& backends) {
+  return self.run([&](Agent& agent) { return agent.prepare(name, descs); }, backends);
 }
 
 // Says with a status, and not by raising, that the call failed.
@@ -168,47 +152,32 @@ nixl_status_t quietly(const PyAgent& self, Body body) {
 }
 
 void bindBackends(AgentClass& bound) {
-  bound
-      .def("getAvailPlugins",
-           [](const PyAgent&) { return Backends::plugins(); })
+  bound.def("getAvailPlugins", [](const PyAgent&) { return Backends::plugins(); })
       .def("getPluginParams",
-           [](const PyAgent&, const std::string& type) {
-             return described(Backends::defaults(type));
-           })
+           [](const PyAgent&, const std::string& type) { return described(Backends::defaults(type)); })
       .def("getBackendParams",
            [](const PyAgent& self, Handle backend) {
-             return described(self.run(
-                 [&](Agent& agent) { return agent.backends().info(backend); }));
+             return described(self.run([&](Agent& agent) { return agent.backends().info(backend); }));
            })
-      .def("createBackend", [](const PyAgent& self, const std::string& type,
-                               const nixl_b_params_t& params) {
-        return self.run([&](Agent& agent) {
-          return agent.backends().create(type, params);
-        });
+      .def("createBackend", [](const PyAgent& self, const std::string& type, const nixl_b_params_t& params) {
+        return self.run([&](Agent& agent) { return agent.backends().create(type, params); });
       });
 }
 
 void bindRegistration(AgentClass& bound) {
   const auto changing = [](void (Agent::*method)(Descs<nixlBlobDesc>)) {
-    return [method](const PyAgent& self, const RegList& descs,
-                    const Handles& backends) {
-      return self.perform([&, list = descs.snapshot()](
-                              Agent& agent) { (agent.*method)(*list); },
-                          backends);
+    return [method](const PyAgent& self, const RegList& descs, const Handles& backends) {
+      return self.perform([&, list = descs.snapshot()](Agent& agent) { (agent.*method)(*list); }, backends);
     };
   };
-  bound
-      .def("registerMem", changing(&Agent::registerMemory), "descs"_a,
-           "backends"_a = Handles())
-      .def("deregisterMem", changing(&Agent::deregisterMemory), "descs"_a,
-           "backends"_a = Handles())
+  bound.def("registerMem", changing(&Agent::registerMemory), "descs"_a, "backends"_a = Handles())
+      .def("deregisterMem", changing(&Agent::deregisterMemory), "descs"_a, "backends"_a = Handles())
       .def(
           "queryMem",
           [](const PyAgent& self, const RegList&, Handle backend) {
-            return self.run(
-                [&](Agent& agent) -> std::vector<nixl_query_resp_t> {
-                  agent.queryMemory({&backend, 1});
-                });
+            return self.run([&](Agent& agent) -> std::vector<nixl_query_resp_t> {
+              agent.queryMemory({&backend, 1});
+            });
           },
           "descs"_a, "backend"_a);
 }
@@ -217,13 +186,11 @@ void bindMetadata(AgentClass& bound) {
   bound
       .def("getLocalMD",
            [](const PyAgent& self) {
-             return bytesObjectOf(
-                 self.run([](Agent& agent) { return agent.metadata(); }));
+             return bytesObjectOf(self.run([](Agent& agent) { return agent.metadata(); }));
            })
       .def(
           "getLocalPartialMD",
-          [](const PyAgent& self, const RegList& descs, Truth withContact,
-             const Handles& backends) {
+          [](const PyAgent& self, const RegList& descs, Truth withContact, const Handles& backends) {
             return bytesObjectOf(self.run(
                 [&, list = descs.snapshot()](Agent& agent) {
                   return agent.partialMetadata(*list, withContact);
@@ -234,9 +201,7 @@ void bindMetadata(AgentClass& bound) {
       .def("loadRemoteMD",
            [](const PyAgent& self, nb::handle metadata) {
              const Text blob(metadata);
-             return bytesObjectOf(self.run([&](Agent& agent) {
-               return agent.loadMetadata(blob.view());
-             }));
+             return bytesObjectOf(self.run([&](Agent& agent) { return agent.loadMetadata(blob.view()); }));
            })
       .def("invalidateRemoteMD",
            [](const PyAgent& self, nb::handle name) {
@@ -250,30 +215,24 @@ void bindMetadata(AgentClass& bound) {
            [](const PyAgent& self, nb::handle name, const XferList& descs) {
              const Text peer(name);
              return quietly(self, [&, list = descs.snapshot()](Agent& agent) {
-               return agent.knows(peer.view(), *list) ? NIXL_SUCCESS
-                                                      : NIXL_ERR_NOT_FOUND;
+               return agent.knows(peer.view(), *list) ? NIXL_SUCCESS : NIXL_ERR_NOT_FOUND;
              });
            })
-      .def("makeConnection",
-           [](const PyAgent& self, nb::handle name, const Handles& backends) {
-             const Text peer(name);
-             return self.perform(
-                 [&](Agent& agent) { agent.connect(peer.view()); }, backends);
-           });
+      .def("makeConnection", [](const PyAgent& self, nb::handle name, const Handles& backends) {
+        const Text peer(name);
+        return self.perform([&](Agent& agent) { agent.connect(peer.view()); }, backends);
+      });
 }
 
 void bindUnsupported(AgentClass& bound) {
-  for (const char* name : {"sendLocalMD", "sendLocalPartialMD", "fetchRemoteMD",
-                           "invalidateLocalMD"}) {
-    bound.def(name, [](const PyAgent&, const nb::args&, const nb::kwargs&) {
-      Agent::refuseMetadataService();
-    });
+  for (const char* name : {"sendLocalMD", "sendLocalPartialMD", "fetchRemoteMD", "invalidateLocalMD"}) {
+    bound.def(name,
+              [](const PyAgent&, const nb::args&, const nb::kwargs&) { Agent::refuseMetadataService(); });
   }
   for (const char* name : {"prepMemView", "releaseMemView"}) {
-    bound.def(name,
-              [](const PyAgent&, const nb::args&, const nb::kwargs&) -> Handle {
-                Agent::refuseMemoryView();
-              });
+    bound.def(name, [](const PyAgent&, const nb::args&, const nb::kwargs&) -> Handle {
+      Agent::refuseMemoryView();
+    });
   }
 }
 
@@ -281,86 +240,69 @@ void bindLists(AgentClass& bound) {
   bound
       .def(
           "prepXferDlist",
-          [](const PyAgent& self, nb::handle name, const XferList& descs,
-             const Handles& backends) {
-            return prepare<nixlBasicDesc>(self, Text(name).view(),
-                                          *descs.snapshot(), backends);
+          [](const PyAgent& self, nb::handle name, const XferList& descs, const Handles& backends) {
+            return prepare<nixlBasicDesc>(self, Text(name).view(), *descs.snapshot(), backends);
           },
           "agent_name"_a, "descs"_a, "backend"_a = Handles())
       .def(
           "prepXferDlist",
-          [](const PyAgent& self, const XferList& descs,
-             const Handles& backends) {
-            return prepare<nixlBasicDesc>(self, NIXL_INIT_AGENT,
-                                          *descs.snapshot(), backends);
+          [](const PyAgent& self, const XferList& descs, const Handles& backends) {
+            return prepare<nixlBasicDesc>(self, NIXL_INIT_AGENT, *descs.snapshot(), backends);
           },
           "descs"_a, "backend"_a = Handles())
       .def(
           "prepXferDlist",
-          [](const PyAgent& self, nb::handle name, nixl_mem_t type,
-             nb::handle descs, const Handles& backends) {
+          [](const PyAgent& self, nb::handle name, nixl_mem_t type, nb::handle descs,
+             const Handles& backends) {
             const Text peer(name);
             const Buffer array(descs);
             return array && array->ndim == 2 && array->shape[1] == 3
-                       ? prepare(self, peer.view(),
-                                 Descs(type, array.rows<nixlBasicDesc>()),
-                                 backends)
-                       : prepare(self, peer.view(),
-                                 Descs(type, array.rows<nixlStrideDesc>()),
-                                 backends);
+                       ? prepare(self, peer.view(), Descs(type, array.rows<nixlBasicDesc>()), backends)
+                       : prepare(self, peer.view(), Descs(type, array.rows<nixlStrideDesc>()), backends);
           },
           "agent_name"_a, "mem_type"_a, "descs"_a, "backend"_a = Handles())
-      .def("releasedDlistH", [](const PyAgent& self, Handle list) {
-        return self.release(&Agent::releaseList, list);
-      });
+      .def("releasedDlistH",
+           [](const PyAgent& self, Handle list) { return self.release(&Agent::releaseList, list); });
 }
 
 void bindRequests(AgentClass& bound) {
   bound
       .def(
           "makeXferReq",
-          [](const PyAgent& self, nixl_xfer_op_t op, Handle local,
-             nb::handle localIndices, Handle remote, nb::handle remoteIndices,
-             nb::handle message, const Handles& backends, Truth skipMerge) {
+          [](const PyAgent& self, nixl_xfer_op_t op, Handle local, nb::handle localIndices, Handle remote,
+             nb::handle remoteIndices, nb::handle message, const Handles& backends, Truth skipMerge) {
             const IndexArgument here(localIndices);
             const IndexArgument there(remoteIndices);
             const Text text(message);
             return self.run(
                 [&](Agent& agent) {
-                  return agent.makeRequest(op, local, here.indices(), remote,
-                                           there.indices(), text.unlessEmpty(),
-                                           !skipMerge);
+                  return agent.makeRequest(op, local, here.indices(), remote, there.indices(),
+                                           text.unlessEmpty(), !skipMerge);
                 },
                 backends);
           },
-          "operation"_a, "local_side"_a, "local_indices"_a, "remote_side"_a,
-          "remote_indices"_a, "notif_msg"_a = "", "backend"_a = Handles(),
-          "skip_desc_merg"_a.none() = false)
+          "operation"_a, "local_side"_a, "local_indices"_a, "remote_side"_a, "remote_indices"_a,
+          "notif_msg"_a = "", "backend"_a = Handles(), "skip_desc_merg"_a.none() = false)
       .def(
           "createXferReq",
-          [](const PyAgent& self, nixl_xfer_op_t op, const XferList& local,
-             const XferList& remote, nb::handle name, nb::handle message,
-             const Handles& backends) {
+          [](const PyAgent& self, nixl_xfer_op_t op, const XferList& local, const XferList& remote,
+             nb::handle name, nb::handle message, const Handles& backends) {
             const Text peer(name);
             const Text text(message);
             return self.run(
-                [&, here = local.snapshot(),
-                 there = remote.snapshot()](Agent& agent) {
-                  return agent.createRequest(op, *here, *there, peer.view(),
-                                             text.unlessEmpty());
+                [&, here = local.snapshot(), there = remote.snapshot()](Agent& agent) {
+                  return agent.createRequest(op, *here, *there, peer.view(), text.unlessEmpty());
                 },
                 backends);
           },
-          "operation"_a, "local_descs"_a, "remote_descs"_a, "remote_agent"_a,
-          "notif_msg"_a = "", "backend"_a = Handles())
+          "operation"_a, "local_descs"_a, "remote_descs"_a, "remote_agent"_a, "notif_msg"_a = "",
+          "backend"_a = Handles())
       .def(
           "estimateXferCost",
           [](const PyAgent& self, Handle request) {
-            const CostEstimate cost =
-                self.run([&](Agent& agent) { return agent.estimate(request); });
-            return std::tuple(
-                cost.duration.count(), cost.margin.count(),
-                static_cast<int>(nixl_cost_t::ANALYTICAL_BACKEND));
+            const CostEstimate cost = self.run([&](Agent& agent) { return agent.estimate(request); });
+            return std::tuple(cost.duration.count(), cost.margin.count(),
+                              static_cast<int>(nixl_cost_t::ANALYTICAL_BACKEND));
           },
           "req_handle"_a)
       .def(
@@ -369,43 +311,34 @@ void bindRequests(AgentClass& bound) {
             return statusOf(post(self, request, message));
           },
           "reqh"_a, "notif_msg"_a = "")
-      .def("getXferStatus",
-           [](const PyAgent& self, Handle request) {
-             return statusOf(poll(self, request));
-           })
+      .def("getXferStatus", [](const PyAgent& self, Handle request) { return statusOf(poll(self, request)); })
       .def(
           "getXferTelemetry",
           [](const PyAgent& self, Handle request) {
-            return self.run(
-                [&](Agent& agent) { return agent.telemetry(request); });
+            return self.run([&](Agent& agent) { return agent.telemetry(request); });
           },
           "reqh"_a)
       .def("queryXferBackend",
            [](const PyAgent& self, Handle request) {
-             return self.run(
-                 [&](Agent& agent) { return agent.backendOf(request); });
+             return self.run([&](Agent& agent) { return agent.backendOf(request); });
            })
-      .def("releaseXferReq", [](const PyAgent& self, Handle request) {
-        return self.release(&Agent::release, request);
-      });
+      .def("releaseXferReq",
+           [](const PyAgent& self, Handle request) { return self.release(&Agent::release, request); });
 }
 
 void bindNotifications(AgentClass& bound) {
   bound
       .def(
           "getNotifs",
-          [](const PyAgent& self, const nb::dict& known,
-             const Handles& backends) {
+          [](const PyAgent& self, const nb::dict& known, const Handles& backends) {
             NotifDict merged = nb::dict();
-            for (const auto [sender, messages] : known)
-              merged[sender] = nb::list(messages).attr("copy")();
+            for (const auto [sender, messages] : known) merged[sender] = nb::list(messages).attr("copy")();
             return appendTo(merged, takeNotifications(self, backends));
           },
           "notif_map"_a, "backends"_a = Handles())
       .def(
           "genNotif",
-          [](const PyAgent& self, nb::handle name, nb::handle message,
-             const Handles& backends) {
+          [](const PyAgent& self, nb::handle name, nb::handle message, const Handles& backends) {
             notify(self, name, message, backends);
             return NIXL_SUCCESS;
           },
@@ -418,9 +351,7 @@ void bindAdditions(AgentClass& bound) {
           "waitXfer",
           [](const PyAgent& self, Handle request, Timeout timeout) {
             return statusOf(
-                self.waitFor(timeout, [&](Agent& agent, Instant end) {
-                  return agent.wait(request, end);
-                }));
+                self.waitFor(timeout, [&](Agent& agent, Instant end) { return agent.wait(request, end); }));
           },
           "reqh"_a, "timeout"_a = nb::none())
       .def(
@@ -434,31 +365,24 @@ void bindAdditions(AgentClass& bound) {
           },
           "timeout"_a = nb::none())
       .def("eventFd",
-           [](const PyAgent& self) {
-             return self.run([](Agent& agent) { return agent.eventFd(); });
-           })
+           [](const PyAgent& self) { return self.run([](Agent& agent) { return agent.eventFd(); }); })
       .def("cancelXfer",
            [](const PyAgent& self, Handle request) {
              return self.perform([&](Agent& agent) { agent.cancel(request); });
            })
       .def("explainXfer", [](const PyAgent& self, Handle request) {
-        return readableStrOf(
-            self.run([&](Agent& agent) { return agent.explain(request); }));
+        return readableStrOf(self.run([&](Agent& agent) { return agent.explain(request); }));
       });
 }
 
-// What nixl_agent calls in its hot loops: no keywords, defaults or enums to pay
-// for.
+// What nixl_agent calls in its hot loops: no keywords, defaults or enums to pay for.
 void bindShortcuts(AgentClass& bound) {
   bound
-      .def("_post",
-           [](const PyAgent& self, Handle request, nb::handle message) {
-             return stateOf(post(self, request, message));
-           })
-      .def("_poll", [](const PyAgent& self,
-                       Handle request) { return stateOf(poll(self, request)); })
-      .def("_notify", [](const PyAgent& self, nb::handle name,
-                         nb::handle message) { notify(self, name, message); })
+      .def("_post", [](const PyAgent& self, Handle request,
+                       nb::handle message) { return stateOf(post(self, request, message)); })
+      .def("_poll", [](const PyAgent& self, Handle request) { return stateOf(poll(self, request)); })
+      .def("_notify",
+           [](const PyAgent& self, nb::handle name, nb::handle message) { notify(self, name, message); })
       .def("_add_notifs", [](const PyAgent& self, NotifDict known) {
         return appendTo(std::move(known), takeNotifications(self));
       });
@@ -468,15 +392,12 @@ void bindShortcuts(AgentClass& bound) {
 class Watcher {
  public:
   explicit Watcher(const PyAgent& owner)
-      : owner_(owner),
-        fd_(owner.run([](Agent& agent) { return agent.subscribe(); })) {}
+      : owner_(owner), fd_(owner.run([](Agent& agent) { return agent.subscribe(); })) {}
 
   int fileno() const { return fd_->get(); }
 
   void add(Handle request, uint64_t token) {
-    watched_.emplace_back(token, owner_.run([&](Agent& agent) {
-      return agent.handOver(request);
-    }));
+    watched_.emplace_back(token, owner_.run([&](Agent& agent) { return agent.handOver(request); }));
     if (watched_.back().second->done()) fd_->signal();
   }
 
@@ -502,9 +423,8 @@ class Watcher {
 void bindAgent(nb::module_& module) {
   AgentClass bound(module, "nixlAgent", nb::is_weak_referenceable());
   bound.def(nb::init<nb::handle, const nixlAgentConfig&>());
-  for (const auto bind : {bindBackends, bindRegistration, bindMetadata,
-                          bindUnsupported, bindLists, bindRequests,
-                          bindNotifications, bindAdditions, bindShortcuts}) {
+  for (const auto bind : {bindBackends, bindRegistration, bindMetadata, bindUnsupported, bindLists,
+                          bindRequests, bindNotifications, bindAdditions, bindShortcuts}) {
     bind(bound);
   }
   nb::class_<Watcher>(module, "_Watcher")
@@ -512,8 +432,7 @@ void bindAgent(nb::module_& module) {
       .def("add", &Watcher::add)
       .def("take_ended", &Watcher::takeEnded);
   bound.def(
-      "_watcher", [](const PyAgent& self) { return Watcher(self); },
-      nb::keep_alive<0, 1>());
+      "_watcher", [](const PyAgent& self) { return Watcher(self); }, nb::keep_alive<0, 1>());
 }
 
 }  // namespace sluice::python

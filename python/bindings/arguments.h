@@ -18,8 +18,7 @@ class Text {
  public:
   explicit Text(nb::handle object) {
     if (PyBytes_CheckExact(object.ptr())) {
-      view_ = {PyBytes_AS_STRING(object.ptr()),
-               static_cast<size_t>(PyBytes_GET_SIZE(object.ptr()))};
+      view_ = {PyBytes_AS_STRING(object.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(object.ptr()))};
     } else {
       convert(object);
     }
@@ -58,13 +57,11 @@ class Buffer {
   // Native integers of this size, in C order and aligned.
   bool isPlainArrayOf(size_t integerBytes) const;
 
-  // The rows of an N x (fields of Desc) array of 64-bit integers. Throws
-  // ValueError for anything else.
+  // The rows of an N x (fields of Desc) array of 64-bit integers. Throws ValueError for anything else.
   template <class Desc>
   std::span<const Desc> rows() const {
     requireColumns(sizeof(Desc) / sizeof(uint64_t));
-    return {static_cast<const Desc*>(view_.buf),
-            static_cast<size_t>(view_.shape[0])};
+    return {static_cast<const Desc*>(view_.buf), static_cast<size_t>(view_.shape[0])};
   }
 
  private:
@@ -97,8 +94,7 @@ template <>
 struct nanobind::detail::type_caster<sluice::python::Truth> {
   NB_TYPE_CASTER(sluice::python::Truth, const_name("object"))
 
-  bool from_python(handle source, uint32_t /*flags*/,
-                   cleanup_list* /*cleanup*/) noexcept {
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     const int truth = PyObject_IsTrue(source.ptr());
     if (truth < 0) PyErr_Clear();
     value.value = truth > 0;

@@ -6,15 +6,14 @@
 
 namespace sluice::python {
 
-// A descriptor list as Python holds it. A call that drops the GIL keeps a
-// snapshot, which another thread's changes leave alone.
+// A descriptor list as Python holds it. A call that drops the GIL keeps a snapshot, which another thread's
+// changes leave alone.
 template <class Desc>
 class SharedList {
  public:
   using List = nixlDescList<Desc>;
 
-  explicit SharedList(List list)
-      : list_(std::make_shared<List>(std::move(list))) {}
+  explicit SharedList(List list) : list_(std::make_shared<List>(std::move(list))) {}
 
   const List* operator->() const { return list_.get(); }
   std::shared_ptr<const List> snapshot() const { return list_; }

@@ -7,9 +7,8 @@
 
 namespace sluice::python {
 
-// Drops the GIL if the engine's work in this scope turns out to be long.
-// Dropping it for short calls would cost a busy interpreter milliseconds each
-// time to get it back. No Python object may be touched in it.
+// Drops the GIL if the engine's work in this scope turns out to be long. Dropping it for short calls would
+// cost a busy interpreter milliseconds each time to get it back. No Python object may be touched in it.
 class GilScope final : LongWorkHook {
  public:
   GilScope() { installed = this; }
@@ -24,9 +23,8 @@ class GilScope final : LongWorkHook {
     try {
       PyEval_RestoreThread(released_);
     } catch (...) {
-      // An exiting interpreter ends its daemon threads here by unwinding them,
-      // which would abort the process. Wait for the exit instead, as Python
-      // itself does from 3.14.
+      // An exiting interpreter ends its daemon threads here by unwinding them, which would abort the process.
+      // Wait for the exit instead, as Python itself does from 3.14.
       for (;;) pause();
     }
   }

@@ -21,8 +21,7 @@ struct AllocationOwner {
 
   AllocationOwner(const AllocationOwner&) = delete;
   AllocationOwner& operator=(const AllocationOwner&) = delete;
-  explicit AllocationOwner(size_t size)
-      : allocation(Allocation::create(size)), bytes(size) {}
+  explicit AllocationOwner(size_t size) : allocation(Allocation::create(size)), bytes(size) {}
   ~AllocationOwner() {
     const GilScope gil;
     expectLongWork();
@@ -41,12 +40,9 @@ int getBuffer(PyObject* self, Py_buffer* view, int flags) {
 void bindMemory(nb::module_& module) {
   static const std::array<PyType_Slot, 2> kSlots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(getBuffer)}, {0, nullptr}}};
-  nb::class_<AllocationOwner>(module, "_Allocation",
-                              nb::type_slots(kSlots.data()))
-      .def(nb::init<size_t>());
+  nb::class_<AllocationOwner>(module, "_Allocation", nb::type_slots(kSlots.data())).def(nb::init<size_t>());
 
-  module.def("_address_of",
-             [](nb::handle object) { return addressOf(Buffer(object)->buf); });
+  module.def("_address_of", [](nb::handle object) { return addressOf(Buffer(object)->buf); });
 }
 
 }  // namespace sluice::python

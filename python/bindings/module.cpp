@@ -8,9 +8,8 @@ namespace nb = nanobind;
 
 namespace {
 
-// Transfers must stop before the interpreter frees their buffers, but after the
-// program's own atexit functions, which may still use an agent. That is when
-// atexit lets go of the functions' arguments.
+// Transfers must stop before the interpreter frees their buffers, but after the program's own atexit
+// functions, which may still use an agent. That is when atexit lets go of the functions' arguments.
 void shutDownAgentsAtExit() {
   static const int kTag = 0;
   const nb::capsule trigger(&kTag, [](void*) noexcept {
@@ -18,8 +17,7 @@ void shutDownAgentsAtExit() {
     sluice::expectLongWork();
     sluice::Agent::shutdownAll();
   });
-  nb::module_::import_("atexit").attr("register")(nb::builtins()["id"],
-                                                  trigger);
+  nb::module_::import_("atexit").attr("register")(nb::builtins()["id"], trigger);
 }
 
 }  // namespace

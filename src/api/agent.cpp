@@ -1,5 +1,4 @@
-// nixlAgent over the engine: pointers become handles, and Errors become
-// statuses.
+// nixlAgent over the engine: pointers become handles, and Errors become statuses.
 
 #include "engine/agent.h"
 
@@ -33,8 +32,7 @@ Handle handleOf(const void* pointer) {
 std::vector<Handle> backendsIn(Extra extra) {
   std::vector<Handle> handles;
   if (extra)
-    std::transform(extra->backends.begin(), extra->backends.end(),
-                   std::back_inserter(handles), handleOf);
+    std::transform(extra->backends.begin(), extra->backends.end(), std::back_inserter(handles), handleOf);
   return handles;
 }
 
@@ -83,13 +81,11 @@ class nixlAgentData {
       }
     } catch (const std::exception& failure) {
       const sluice::Outcome outcome = sluice::Outcome::of(failure);
-      const bool expected =
-          outcome.status == NIXL_IN_PROG || outcome.status == NIXL_ERR_CANCELED;
+      const bool expected = outcome.status == NIXL_IN_PROG || outcome.status == NIXL_ERR_CANCELED;
       // Polling a failed request logs it once.
-      if (std::exchange(lastCause, outcome.cause) != outcome.cause &&
-          !expected) {
-        sluice::log(sluice::Level::Error, "{}: {}",
-                    nixlEnumStrings::statusStr(outcome.status), outcome.cause);
+      if (std::exchange(lastCause, outcome.cause) != outcome.cause && !expected) {
+        sluice::log(sluice::Level::Error, "{}: {}", nixlEnumStrings::statusStr(outcome.status),
+                    outcome.cause);
       }
       return outcome.status;
     }
@@ -121,147 +117,111 @@ nixl_status_t nixlAgent::getAvailPlugins(std::vector<nixl_backend_t>& plugins) {
   return data->call([&](Agent&) { plugins = sluice::Backends::plugins(); });
 }
 
-nixl_status_t nixlAgent::getPluginParams(const nixl_backend_t& type,
-                                         nixl_mem_list_t& mems,
+nixl_status_t nixlAgent::getPluginParams(const nixl_backend_t& type, nixl_mem_list_t& mems,
                                          nixl_b_params_t& params) const {
-  return data->call([&](Agent&) {
-    std::tie(params, mems) = sluice::Backends::defaults(type);
-  });
+  return data->call([&](Agent&) { std::tie(params, mems) = sluice::Backends::defaults(type); });
 }
 
-nixl_status_t nixlAgent::getBackendParams(const nixlBackendH* backend,
-                                          nixl_mem_list_t& mems,
+nixl_status_t nixlAgent::getBackendParams(const nixlBackendH* backend, nixl_mem_list_t& mems,
                                           nixl_b_params_t& params) const {
-  return data->call([&](Agent& agent) {
-    std::tie(params, mems) = agent.backends().info(handleOf(backend));
-  });
+  return data->call([&](Agent& agent) { std::tie(params, mems) = agent.backends().info(handleOf(backend)); });
 }
 
-nixl_status_t nixlAgent::createBackend(const nixl_backend_t& type,
-                                       const nixl_b_params_t& params,
+nixl_status_t nixlAgent::createBackend(const nixl_backend_t& type, const nixl_b_params_t& params,
                                        nixlBackendH*& backend) {
-  return data->call([&](Agent& agent) {
-    backend = pointerFor<nixlBackendH>(agent.backends().create(type, params));
-  });
+  return data->call(
+      [&](Agent& agent) { backend = pointerFor<nixlBackendH>(agent.backends().create(type, params)); });
 }
 
 // Memory
 
-nixl_status_t nixlAgent::registerMem(const nixl_reg_dlist_t& descs,
-                                     Extra extra_params) {
-  return data->call(extra_params,
-                    [&](Agent& agent) { agent.registerMemory(descs); });
+nixl_status_t nixlAgent::registerMem(const nixl_reg_dlist_t& descs, Extra extra_params) {
+  return data->call(extra_params, [&](Agent& agent) { agent.registerMemory(descs); });
 }
 
-nixl_status_t nixlAgent::deregisterMem(const nixl_reg_dlist_t& descs,
-                                       Extra extra_params) {
-  return data->call(extra_params,
-                    [&](Agent& agent) { agent.deregisterMemory(descs); });
+nixl_status_t nixlAgent::deregisterMem(const nixl_reg_dlist_t& descs, Extra extra_params) {
+  return data->call(extra_params, [&](Agent& agent) { agent.deregisterMemory(descs); });
 }
 
-nixl_status_t nixlAgent::queryMem(const nixl_reg_dlist_t& /*descs*/,
-                                  std::vector<nixl_query_resp_t>& /*resp*/,
+nixl_status_t nixlAgent::queryMem(const nixl_reg_dlist_t& /*descs*/, std::vector<nixl_query_resp_t>& /*resp*/,
                                   Extra extra_params) const {
-  return data->call(
-      [&](Agent& agent) { agent.queryMemory(backendsIn(extra_params)); });
+  return data->call([&](Agent& agent) { agent.queryMemory(backendsIn(extra_params)); });
 }
 
 // Prepared lists
 
-nixl_status_t nixlAgent::prepXferDlist(const std::string& agent_name,
-                                       const nixl_xfer_dlist_t& descs,
-                                       nixlDlistH*& dlist_hndl,
-                                       Extra extra_params) const {
+nixl_status_t nixlAgent::prepXferDlist(const std::string& agent_name, const nixl_xfer_dlist_t& descs,
+                                       nixlDlistH*& dlist_hndl, Extra extra_params) const {
   return data->call(extra_params, [&](Agent& agent) {
     dlist_hndl = pointerFor<nixlDlistH>(agent.prepare(agent_name, descs));
   });
 }
 
-nixl_status_t nixlAgent::prepXferDlist(const nixl_xfer_dlist_t& descs,
-                                       nixlDlistH*& dlist_hndl,
+nixl_status_t nixlAgent::prepXferDlist(const nixl_xfer_dlist_t& descs, nixlDlistH*& dlist_hndl,
                                        Extra extra_params) const {
   return prepXferDlist(NIXL_INIT_AGENT, descs, dlist_hndl, extra_params);
 }
 
-nixl_status_t nixlAgent::prepXferDlist(const std::string& agent_name,
-                                       const nixl_stride_dlist_t& descs,
-                                       nixlDlistH*& dlist_hndl,
-                                       Extra extra_params) const {
+nixl_status_t nixlAgent::prepXferDlist(const std::string& agent_name, const nixl_stride_dlist_t& descs,
+                                       nixlDlistH*& dlist_hndl, Extra extra_params) const {
   return data->call(extra_params, [&](Agent& agent) {
     dlist_hndl = pointerFor<nixlDlistH>(agent.prepare(agent_name, descs));
   });
 }
 
-nixl_status_t nixlAgent::prepXferDlist(const nixl_stride_dlist_t& descs,
-                                       nixlDlistH*& dlist_hndl,
+nixl_status_t nixlAgent::prepXferDlist(const nixl_stride_dlist_t& descs, nixlDlistH*& dlist_hndl,
                                        Extra extra_params) const {
   return prepXferDlist(NIXL_INIT_AGENT, descs, dlist_hndl, extra_params);
 }
 
 nixl_status_t nixlAgent::releasedDlistH(nixlDlistH* dlist_hndl) const {
   if (data->agent->inherited()) return NIXL_SUCCESS;
-  return data->call(
-      [&](Agent& agent) { agent.releaseList(handleOf(dlist_hndl)); });
+  return data->call([&](Agent& agent) { agent.releaseList(handleOf(dlist_hndl)); });
 }
 
 // Requests
 
 namespace {
 
-nixl_status_t makeRequest(const nixlAgentData& data, nixl_xfer_op_t operation,
-                          const nixlDlistH* local,
-                          std::span<const int> localIndices,
-                          const nixlDlistH* remote,
-                          std::span<const int> remoteIndices,
-                          nixlXferReqH*& request, Extra extra) {
+nixl_status_t makeRequest(const nixlAgentData& data, nixl_xfer_op_t operation, const nixlDlistH* local,
+                          std::span<const int> localIndices, const nixlDlistH* remote,
+                          std::span<const int> remoteIndices, nixlXferReqH*& request, Extra extra) {
   return data.call(extra, [&](Agent& agent) {
-    request = pointerFor<nixlXferReqH>(agent.makeRequest(
-        operation, handleOf(local), localIndices, handleOf(remote),
-        remoteIndices, notificationIn(extra), !extra || !extra->skipDescMerge));
+    request = pointerFor<nixlXferReqH>(
+        agent.makeRequest(operation, handleOf(local), localIndices, handleOf(remote), remoteIndices,
+                          notificationIn(extra), !extra || !extra->skipDescMerge));
   });
 }
 
 }  // namespace
 
-nixl_status_t nixlAgent::makeXferReq(const nixl_xfer_op_t& operation,
-                                     const nixlDlistH* local_side,
-                                     const std::vector<int>& local_indices,
-                                     const nixlDlistH* remote_side,
-                                     const std::vector<int>& remote_indices,
-                                     nixlXferReqH*& req_hndl,
+nixl_status_t nixlAgent::makeXferReq(const nixl_xfer_op_t& operation, const nixlDlistH* local_side,
+                                     const std::vector<int>& local_indices, const nixlDlistH* remote_side,
+                                     const std::vector<int>& remote_indices, nixlXferReqH*& req_hndl,
                                      Extra extra_params) const {
-  return makeRequest(*data, operation, local_side, local_indices, remote_side,
-                     remote_indices, req_hndl, extra_params);
+  return makeRequest(*data, operation, local_side, local_indices, remote_side, remote_indices, req_hndl,
+                     extra_params);
 }
 
-nixl_status_t nixlAgent::makeXferReq(nixl_xfer_op_t operation,
-                                     const nixlDlistH& local_side,
-                                     std::span<const int> local_indices,
-                                     const nixlDlistH& remote_side,
-                                     std::span<const int> remote_indices,
-                                     nixlXferReqH*& req_hndl,
+nixl_status_t nixlAgent::makeXferReq(nixl_xfer_op_t operation, const nixlDlistH& local_side,
+                                     std::span<const int> local_indices, const nixlDlistH& remote_side,
+                                     std::span<const int> remote_indices, nixlXferReqH*& req_hndl,
                                      Extra extra_params) const {
-  return makeRequest(*data, operation, &local_side, local_indices, &remote_side,
-                     remote_indices, req_hndl, extra_params);
+  return makeRequest(*data, operation, &local_side, local_indices, &remote_side, remote_indices, req_hndl,
+                     extra_params);
 }
 
-nixl_status_t nixlAgent::createXferReq(const nixl_xfer_op_t& operation,
-                                       const nixl_xfer_dlist_t& local_descs,
-                                       const nixl_xfer_dlist_t& remote_descs,
-                                       const std::string& remote_agent,
-                                       nixlXferReqH*& req_hndl,
-                                       Extra extra_params) const {
+nixl_status_t nixlAgent::createXferReq(const nixl_xfer_op_t& operation, const nixl_xfer_dlist_t& local_descs,
+                                       const nixl_xfer_dlist_t& remote_descs, const std::string& remote_agent,
+                                       nixlXferReqH*& req_hndl, Extra extra_params) const {
   return data->call(extra_params, [&](Agent& agent) {
-    req_hndl = pointerFor<nixlXferReqH>(
-        agent.createRequest(operation, local_descs, remote_descs, remote_agent,
-                            notificationIn(extra_params)));
+    req_hndl = pointerFor<nixlXferReqH>(agent.createRequest(operation, local_descs, remote_descs,
+                                                            remote_agent, notificationIn(extra_params)));
   });
 }
 
-nixl_status_t nixlAgent::estimateXferCost(const nixlXferReqH* req_hndl,
-                                          std::chrono::microseconds& duration,
-                                          std::chrono::microseconds& err_margin,
-                                          nixl_cost_t& method,
+nixl_status_t nixlAgent::estimateXferCost(const nixlXferReqH* req_hndl, std::chrono::microseconds& duration,
+                                          std::chrono::microseconds& err_margin, nixl_cost_t& method,
                                           Extra extra_params) const {
   return data->call(extra_params, [&](Agent& agent) {
     const sluice::CostEstimate estimate = agent.estimate(handleOf(req_hndl));
@@ -271,32 +231,24 @@ nixl_status_t nixlAgent::estimateXferCost(const nixlXferReqH* req_hndl,
   });
 }
 
-nixl_status_t nixlAgent::postXferReq(nixlXferReqH* req_hndl,
-                                     Extra extra_params) const {
+nixl_status_t nixlAgent::postXferReq(nixlXferReqH* req_hndl, Extra extra_params) const {
   return data->call(extra_params, [&](Agent& agent) {
     const Handle request = handleOf(req_hndl);
-    return progressOf(extra_params
-                          ? agent.post(request, notificationIn(extra_params))
-                          : agent.post(request));
+    return progressOf(extra_params ? agent.post(request, notificationIn(extra_params)) : agent.post(request));
   });
 }
 
 nixl_status_t nixlAgent::getXferStatus(nixlXferReqH* req_hndl) const {
-  return data->call(
-      [&](Agent& agent) { return progressOf(agent.poll(handleOf(req_hndl))); });
+  return data->call([&](Agent& agent) { return progressOf(agent.poll(handleOf(req_hndl))); });
 }
 
-nixl_status_t nixlAgent::getXferTelemetry(const nixlXferReqH* req_hndl,
-                                          nixl_xfer_telem_t& telemetry) const {
-  return data->call(
-      [&](Agent& agent) { telemetry = agent.telemetry(handleOf(req_hndl)); });
+nixl_status_t nixlAgent::getXferTelemetry(const nixlXferReqH* req_hndl, nixl_xfer_telem_t& telemetry) const {
+  return data->call([&](Agent& agent) { telemetry = agent.telemetry(handleOf(req_hndl)); });
 }
 
-nixl_status_t nixlAgent::queryXferBackend(const nixlXferReqH* req_hndl,
-                                          nixlBackendH*& backend) const {
-  return data->call([&](Agent& agent) {
-    backend = pointerFor<nixlBackendH>(agent.backendOf(handleOf(req_hndl)));
-  });
+nixl_status_t nixlAgent::queryXferBackend(const nixlXferReqH* req_hndl, nixlBackendH*& backend) const {
+  return data->call(
+      [&](Agent& agent) { backend = pointerFor<nixlBackendH>(agent.backendOf(handleOf(req_hndl))); });
 }
 
 nixl_status_t nixlAgent::releaseXferReq(nixlXferReqH* req_hndl) const {
@@ -306,18 +258,13 @@ nixl_status_t nixlAgent::releaseXferReq(nixlXferReqH* req_hndl) const {
 
 // Notifications
 
-nixl_status_t nixlAgent::getNotifs(nixl_notifs_t& notif_map,
-                                   Extra extra_params) {
-  return data->call(extra_params, [&](Agent& agent) {
-    append(agent.takeNotifications(), notif_map);
-  });
+nixl_status_t nixlAgent::getNotifs(nixl_notifs_t& notif_map, Extra extra_params) {
+  return data->call(extra_params, [&](Agent& agent) { append(agent.takeNotifications(), notif_map); });
 }
 
-nixl_status_t nixlAgent::genNotif(const std::string& remote_agent,
-                                  const nixl_blob_t& msg,
+nixl_status_t nixlAgent::genNotif(const std::string& remote_agent, const nixl_blob_t& msg,
                                   Extra extra_params) const {
-  return data->call(extra_params,
-                    [&](Agent& agent) { agent.notify(remote_agent, msg); });
+  return data->call(extra_params, [&](Agent& agent) { agent.notify(remote_agent, msg); });
 }
 
 // Metadata
@@ -326,19 +273,15 @@ nixl_status_t nixlAgent::getLocalMD(nixl_blob_t& str) const {
   return data->call([&](Agent& agent) { str = agent.metadata(); });
 }
 
-nixl_status_t nixlAgent::getLocalPartialMD(const nixl_reg_dlist_t& descs,
-                                           nixl_blob_t& str,
+nixl_status_t nixlAgent::getLocalPartialMD(const nixl_reg_dlist_t& descs, nixl_blob_t& str,
                                            Extra extra_params) const {
   return data->call(extra_params, [&](Agent& agent) {
-    str = agent.partialMetadata(descs,
-                                extra_params && extra_params->includeConnInfo);
+    str = agent.partialMetadata(descs, extra_params && extra_params->includeConnInfo);
   });
 }
 
-nixl_status_t nixlAgent::loadRemoteMD(const nixl_blob_t& remote_metadata,
-                                      std::string& agent_name) {
-  return data->call(
-      [&](Agent& agent) { agent_name = agent.loadMetadata(remote_metadata); });
+nixl_status_t nixlAgent::loadRemoteMD(const nixl_blob_t& remote_metadata, std::string& agent_name) {
+  return data->call([&](Agent& agent) { agent_name = agent.loadMetadata(remote_metadata); });
 }
 
 nixl_status_t nixlAgent::invalidateRemoteMD(const std::string& remote_agent) {
@@ -346,20 +289,16 @@ nixl_status_t nixlAgent::invalidateRemoteMD(const std::string& remote_agent) {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): NIXL's signature
-nixl_status_t nixlAgent::checkRemoteMD(std::string remote_name,
-                                       const nixl_xfer_dlist_t& descs) const {
+nixl_status_t nixlAgent::checkRemoteMD(std::string remote_name, const nixl_xfer_dlist_t& descs) const {
   return data->call([&](Agent& agent) {
     if (agent.knows(remote_name, descs)) return NIXL_SUCCESS;
-    lastCause = fmt::format("no loaded metadata of agent {} covers the list",
-                            sluice::inQuotes(remote_name));
+    lastCause = fmt::format("no loaded metadata of agent {} covers the list", sluice::inQuotes(remote_name));
     return NIXL_ERR_NOT_FOUND;  // callers poll this, so it is not logged
   });
 }
 
-nixl_status_t nixlAgent::makeConnection(const std::string& remote_agent,
-                                        Extra extra_params) {
-  return data->call(extra_params,
-                    [&](Agent& agent) { agent.connect(remote_agent); });
+nixl_status_t nixlAgent::makeConnection(const std::string& remote_agent, Extra extra_params) {
+  return data->call(extra_params, [&](Agent& agent) { agent.connect(remote_agent); });
 }
 
 // Metadata services and memory views
@@ -368,14 +307,12 @@ nixl_status_t nixlAgent::sendLocalMD(Extra /*extra_params*/) const {
   return data->call([](Agent&) { Agent::refuseMetadataService(); });
 }
 
-nixl_status_t nixlAgent::sendLocalPartialMD(const nixl_reg_dlist_t& /*descs*/,
-                                            Extra /*extra_params*/) const {
+nixl_status_t nixlAgent::sendLocalPartialMD(const nixl_reg_dlist_t& /*descs*/, Extra /*extra_params*/) const {
   return data->call([](Agent&) { Agent::refuseMetadataService(); });
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): NIXL's signature
-nixl_status_t nixlAgent::fetchRemoteMD(std::string /*remote_name*/,
-                                       Extra /*extra_params*/) {
+nixl_status_t nixlAgent::fetchRemoteMD(std::string /*remote_name*/, Extra /*extra_params*/) {
   return data->call([](Agent&) { Agent::refuseMetadataService(); });
 }
 
@@ -383,14 +320,12 @@ nixl_status_t nixlAgent::invalidateLocalMD(Extra /*extra_params*/) const {
   return data->call([](Agent&) { Agent::refuseMetadataService(); });
 }
 
-nixl_status_t nixlAgent::prepMemView(const nixl_remote_dlist_t& /*dlist*/,
-                                     nixlMemViewH& /*mvh*/,
+nixl_status_t nixlAgent::prepMemView(const nixl_remote_dlist_t& /*dlist*/, nixlMemViewH& /*mvh*/,
                                      Extra /*extra_params*/) const {
   return data->call([](Agent&) { Agent::refuseMemoryView(); });
 }
 
-nixl_status_t nixlAgent::prepMemView(const nixl_local_dlist_t& /*dlist*/,
-                                     nixlMemViewH& /*mvh*/,
+nixl_status_t nixlAgent::prepMemView(const nixl_local_dlist_t& /*dlist*/, nixlMemViewH& /*mvh*/,
                                      Extra /*extra_params*/) const {
   return data->call([](Agent&) { Agent::refuseMemoryView(); });
 }
@@ -401,17 +336,14 @@ void nixlAgent::releaseMemView(nixlMemViewH /*mvh*/) const {
 
 // Sluice's additions
 
-nixl_status_t nixlAgent::waitXfer(nixlXferReqH* req_hndl,
-                                  Timeout timeout) const {
-  return data->call([&](Agent& agent) {
-    return progressOf(agent.wait(handleOf(req_hndl), deadlineOf(timeout)));
-  });
+nixl_status_t nixlAgent::waitXfer(nixlXferReqH* req_hndl, Timeout timeout) const {
+  return data->call(
+      [&](Agent& agent) { return progressOf(agent.wait(handleOf(req_hndl), deadlineOf(timeout))); });
 }
 
 nixl_status_t nixlAgent::waitNotifs(nixl_notifs_t& notif_map, Timeout timeout) {
   return data->call([&](Agent& agent) {
-    return progressOf(
-        append(agent.waitForNotifications(deadlineOf(timeout)), notif_map));
+    return progressOf(append(agent.waitForNotifications(deadlineOf(timeout)), notif_map));
   });
 }
 
@@ -423,8 +355,6 @@ nixl_status_t nixlAgent::cancelXfer(nixlXferReqH* req_hndl) const {
   return data->call([&](Agent& agent) { agent.cancel(handleOf(req_hndl)); });
 }
 
-nixl_status_t nixlAgent::explainXfer(const nixlXferReqH* req_hndl,
-                                     std::string& explanation) const {
-  return data->call(
-      [&](Agent& agent) { explanation = agent.explain(handleOf(req_hndl)); });
+nixl_status_t nixlAgent::explainXfer(const nixlXferReqH* req_hndl, std::string& explanation) const {
+  return data->call([&](Agent& agent) { explanation = agent.explain(handleOf(req_hndl)); });
 }

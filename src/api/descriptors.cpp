@@ -30,24 +30,19 @@ std::string textOf(const nixlBlobDesc& desc) {
   return sluice::describe(desc) + " " + sluice::inQuotes(desc.metaInfo);
 }
 std::string textOf(const nixlRemoteDesc& desc) {
-  return sluice::describe(desc) + " of agent " +
-         sluice::inQuotes(desc.remoteAgent);
+  return sluice::describe(desc) + " of agent " + sluice::inQuotes(desc.remoteAgent);
 }
 std::string textOf(const nixlStrideDesc& desc) {
-  return fmt::format("{} x {}, stride {}", sluice::describe(desc), desc.count,
-                     desc.stride);
+  return fmt::format("{} x {}, stride {}", sluice::describe(desc), desc.count, desc.stride);
 }
 
 }  // namespace
 
-nixlBasicDesc::nixlBasicDesc(const nixl_blob_t& blob)
-    : nixlBasicDesc(fromBytes<nixlBasicDesc>(blob)) {}
-nixlBlobDesc::nixlBlobDesc(const nixl_blob_t& blob)
-    : nixlBasicDesc(blob), metaInfo(afterRange(blob)) {}
+nixlBasicDesc::nixlBasicDesc(const nixl_blob_t& blob) : nixlBasicDesc(fromBytes<nixlBasicDesc>(blob)) {}
+nixlBlobDesc::nixlBlobDesc(const nixl_blob_t& blob) : nixlBasicDesc(blob), metaInfo(afterRange(blob)) {}
 nixlRemoteDesc::nixlRemoteDesc(const nixl_blob_t& blob)
     : nixlBasicDesc(blob), remoteAgent(afterRange(blob)) {}
-nixlStrideDesc::nixlStrideDesc(const nixl_blob_t& blob)
-    : nixlStrideDesc(fromBytes<nixlStrideDesc>(blob)) {}
+nixlStrideDesc::nixlStrideDesc(const nixl_blob_t& blob) : nixlStrideDesc(fromBytes<nixlStrideDesc>(blob)) {}
 
 nixl_blob_t nixlBasicDesc::serialize() const {
   return nixl_blob_t(sluice::bytesOf(*this));
@@ -79,8 +74,7 @@ template <class T>
 nixlDescList<T>::nixlDescList([[maybe_unused]] nixlSerDes* deserializer) {
   if constexpr (!std::is_same_v<T, nixlRemoteDesc>) {
     try {
-      if (deserializer)
-        *this = sluice::decodeDescs<T>(deserializer->getStr(kListTag));
+      if (deserializer) *this = sluice::decodeDescs<T>(deserializer->getStr(kListTag));
     } catch (const sluice::Error& error) {
       sluice::log(sluice::Level::Error, "{}", error.what());
     }
@@ -88,19 +82,16 @@ nixlDescList<T>::nixlDescList([[maybe_unused]] nixlSerDes* deserializer) {
 }
 
 template <class T>
-nixl_status_t nixlDescList<T>::serialize(
-    [[maybe_unused]] nixlSerDes* serializer) const {
+nixl_status_t nixlDescList<T>::serialize([[maybe_unused]] nixlSerDes* serializer) const {
   if constexpr (!std::is_same_v<T, nixlRemoteDesc>) {
-    if (serializer)
-      return serializer->addStr(kListTag, sluice::encodeDescs(*this));
+    if (serializer) return serializer->addStr(kListTag, sluice::encodeDescs(*this));
   }
   return NIXL_ERR_INVALID_PARAM;
 }
 
 template <class T>
 std::string nixlDescList<T>::to_string(bool compact) const {
-  std::string text = fmt::format("{} descriptors of {}", descs_.size(),
-                                 nixlEnumStrings::memTypeStr(type_));
+  std::string text = fmt::format("{} descriptors of {}", descs_.size(), nixlEnumStrings::memTypeStr(type_));
   for (const T& desc : descs_) text += (compact ? " " : "\n  ") + textOf(desc);
   return text;
 }

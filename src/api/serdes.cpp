@@ -6,21 +6,18 @@
 
 namespace {
 
-// After it, each field is its tag and its value, both with their length in
-// front.
+// After it, each field is its tag and its value, both with their length in front.
 constexpr std::string_view kMagic = "SluiceSD";
 
 }  // namespace
 
 nixlSerDes::nixlSerDes() : buffer_(kMagic), position_(kMagic.size()) {}
 
-nixl_status_t nixlSerDes::addStr(const std::string& tag,
-                                 const std::string& str) {
+nixl_status_t nixlSerDes::addStr(const std::string& tag, const std::string& str) {
   return addBuf(tag, str.data(), static_cast<ssize_t>(str.size()));
 }
 
-nixl_status_t nixlSerDes::addBuf(const std::string& tag, const void* buf,
-                                 ssize_t len) {
+nixl_status_t nixlSerDes::addBuf(const std::string& tag, const void* buf, ssize_t len) {
   if (len < 0 || (!buf && len > 0)) return NIXL_ERR_INVALID_PARAM;
   sluice::Writer field;
   field.putText(tag);
@@ -41,11 +38,9 @@ nixl_status_t nixlSerDes::importStr(const std::string& sdbuf) {
 }
 
 std::optional<std::string_view> nixlSerDes::peek(const std::string& tag) const {
-  sluice::Reader reader(std::string_view(buffer_).substr(position_),
-                        "the field");
+  sluice::Reader reader(std::string_view(buffer_).substr(position_), "the field");
   try {
-    return reader.getText() == tag ? std::optional(reader.getText())
-                                   : std::nullopt;
+    return reader.getText() == tag ? std::optional(reader.getText()) : std::nullopt;
   } catch (const sluice::Error&) {
     return std::nullopt;
   }
@@ -67,11 +62,9 @@ ssize_t nixlSerDes::getBufLen(const std::string& tag) const {
   return field ? static_cast<ssize_t>(field->size()) : -1;
 }
 
-nixl_status_t nixlSerDes::getBuf(const std::string& tag, void* buf,
-                                 ssize_t len) {
+nixl_status_t nixlSerDes::getBuf(const std::string& tag, void* buf, ssize_t len) {
   const auto field = peek(tag);
-  if (!field || static_cast<ssize_t>(field->size()) != len)
-    return NIXL_ERR_MISMATCH;
+  if (!field || static_cast<ssize_t>(field->size()) != len) return NIXL_ERR_MISMATCH;
   field->copy(static_cast<char*>(buf), field->size());
   skip(*field);
   return NIXL_SUCCESS;

@@ -14,8 +14,7 @@ using namespace std::chrono_literals;
 inline Instant deadlineAfter(Seconds timeout) {
   constexpr Seconds kCentury = 24h * 365 * 100;
   if (timeout >= kCentury) return Instant::max();
-  return Clock::now() +
-         (timeout > 0s ? std::chrono::ceil<Duration>(timeout) : 0ns);
+  return Clock::now() + (timeout > 0s ? std::chrono::ceil<Duration>(timeout) : 0ns);
 }
 
 }  // namespace sluice

@@ -1,5 +1,4 @@
-// Little-endian bytes in and out, and the envelope that tells cut and damaged
-// blobs from whole ones.
+// Little-endian bytes in and out, and the envelope that tells cut and damaged blobs from whole ones.
 #pragma once
 
 #include <bit>
@@ -40,12 +39,10 @@ class Writer {
   std::string bytes_;
 };
 
-// Throws NIXL_ERR_MISMATCH instead of reading past the end. `what` names the
-// input in that error.
+// Throws NIXL_ERR_MISMATCH instead of reading past the end. `what` names the input in that error.
 class Reader {
  public:
-  Reader(std::string_view bytes, const char* what)
-      : rest_(bytes), what_(what) {}
+  Reader(std::string_view bytes, const char* what) : rest_(bytes), what_(what) {}
 
   std::string_view take(uint64_t count) {
     if (count > rest_.size()) malformed();
@@ -60,8 +57,7 @@ class Reader {
     return value;
   }
   std::string_view getText() { return take(get<uint64_t>()); }
-  // A number of items that fits in the rest, so that it is safe to allocate
-  // for.
+  // A number of items that fits in the rest, so that it is safe to allocate for.
   uint64_t getCount(uint64_t leastItemBytes) {
     const auto count = get<uint64_t>();
     if (count > rest_.size() / leastItemBytes) malformed();
@@ -72,9 +68,7 @@ class Reader {
   void require(bool condition) const {
     if (!condition) malformed();
   }
-  [[noreturn]] void malformed() const {
-    fail(NIXL_ERR_MISMATCH, "{} is malformed", what_);
-  }
+  [[noreturn]] void malformed() const { fail(NIXL_ERR_MISMATCH, "{} is malformed", what_); }
 
  private:
   std::string_view rest_;
@@ -88,8 +82,7 @@ struct Envelope {
   const char* what;
 
   std::string seal(std::string_view payload) const;
-  // A reader of the payload. Throws NIXL_ERR_MISMATCH, saying how the blob is
-  // wrong.
+  // A reader of the payload. Throws NIXL_ERR_MISMATCH, saying how the blob is wrong.
   Reader open(std::string_view blob) const;
 };
 

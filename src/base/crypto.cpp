@@ -34,14 +34,12 @@ uint64_t randomId() {
   return id;
 }
 
-Token prove(const Token& key, std::string_view role, const Token& first,
-            const Token& second) {
+Token prove(const Token& key, std::string_view role, const Token& first, const Token& second) {
   static_assert(sizeof(Token) == crypto_auth_KEYBYTES);
   static_assert(sizeof(Token) == crypto_auth_BYTES);
   startSodium();
   std::string message(role);
-  message.append(first.begin(), first.end())
-      .append(second.begin(), second.end());
+  message.append(first.begin(), first.end()).append(second.begin(), second.end());
   Token proof;
   crypto_auth(proof.data(), raw(message), message.size(), key.data());
   return proof;
@@ -55,8 +53,7 @@ uint64_t checksum(std::string_view bytes) {
   startSodium();
   constexpr std::array<unsigned char, crypto_shorthash_KEYBYTES> kKey{};
   uint64_t sum = 0;
-  crypto_shorthash(reinterpret_cast<unsigned char*>(&sum), raw(bytes),
-                   bytes.size(), kKey.data());
+  crypto_shorthash(reinterpret_cast<unsigned char*>(&sum), raw(bytes), bytes.size(), kKey.data());
   return sum;
 }
 

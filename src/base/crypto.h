@@ -12,10 +12,8 @@ using Token = std::array<unsigned char, 32>;
 Token randomToken();
 uint64_t randomId();  // never 0
 
-// An HMAC that only a holder of `key` can make. `role` keeps one side from
-// replaying the other's.
-Token prove(const Token& key, std::string_view role, const Token& first,
-            const Token& second);
+// An HMAC that only a holder of `key` can make. `role` keeps one side from replaying the other's.
+Token prove(const Token& key, std::string_view role, const Token& first, const Token& second);
 bool sameToken(const Token& left, const Token& right);  // in constant time
 
 // Catches damage, not forgery.

@@ -30,10 +30,8 @@ std::string inQuotes(std::string_view text) {
 }
 
 Outcome Outcome::of(const std::exception& failure) {
-  if (const auto* error = dynamic_cast<const Error*>(&failure))
-    return {error->status(), error->what()};
-  if (dynamic_cast<const std::bad_alloc*>(&failure))
-    return {NIXL_ERR_BACKEND, "out of memory"};
+  if (const auto* error = dynamic_cast<const Error*>(&failure)) return {error->status(), error->what()};
+  if (dynamic_cast<const std::bad_alloc*>(&failure)) return {NIXL_ERR_BACKEND, "out of memory"};
   return {NIXL_ERR_UNKNOWN, failure.what()};
 }
 

@@ -10,8 +10,7 @@ namespace sluice {
 // A descriptor that is readable from signal() until reset().
 class EventFd {
  public:
-  EventFd()
-      : fd_(Fd::from([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+  EventFd() : fd_(Fd::from([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
     if (!fd_) failSystem("create an event descriptor");
   }
 

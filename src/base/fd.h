@@ -14,8 +14,7 @@ namespace sluice {
 class Fd {
  public:
   Fd() = default;
-  Fd(Fd&& other) noexcept
-      : fd_(std::exchange(other.fd_, -1)), birthplace_(other.birthplace_) {}
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), birthplace_(other.birthplace_) {}
   Fd& operator=(Fd other) noexcept {
     std::swap(fd_, other.fd_);
     std::swap(birthplace_, other.birthplace_);
@@ -28,8 +27,7 @@ class Fd {
     close(fd_);
   }
 
-  // Owns what the non-blocking `call` returns; no fork can come between the
-  // two. -1 gives an empty Fd.
+  // Owns what the non-blocking `call` returns; no fork can come between the two. -1 gives an empty Fd.
   template <class Call>
   static Fd from(Call call) {
     return std::move(fromMany<1>([&](auto& fds) { fds[0] = call(); })[0]);

@@ -19,8 +19,7 @@ void enterChild();
 // Never destroyed: threads may still use it while the process exits.
 ProcessState& state() {
   static ProcessState* const instance = [] {
-    pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); },
-                   enterChild);
+    pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); }, enterChild);
     return new ProcessState;
   }();
   return *instance;
@@ -54,8 +53,7 @@ void runInChild(void (*prepare)()) {
 
 void closeOnFork(int fd) {
   auto& owned = state().ownedFds;
-  if (owned.size() <= static_cast<size_t>(fd))
-    owned.resize(static_cast<size_t>(fd) + 1);
+  if (owned.size() <= static_cast<size_t>(fd)) owned.resize(static_cast<size_t>(fd) + 1);
   owned[fd] = true;
 }
 

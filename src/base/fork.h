@@ -7,19 +7,15 @@
 
 namespace sluice {
 
-// Guards every process-wide table. It is held across fork, so a child finds
-// them whole.
+// Guards every process-wide table. It is held across fork, so a child finds them whole.
 std::mutex& processMutex();
 
 // Remembers the process that made an object.
 class Birthplace {
  public:
   Birthplace();
-  // True in a forked child, where the object's threads and descriptors are gone
-  // and its locks may be held.
-  bool inherited() const {
-    return generation_ != forks.load(std::memory_order_relaxed);
-  }
+  // True in a forked child, where the object's threads and descriptors are gone and its locks may be held.
+  bool inherited() const { return generation_ != forks.load(std::memory_order_relaxed); }
 
   static inline std::atomic<uint32_t> forks{0};
 
@@ -27,8 +23,7 @@ class Birthplace {
   uint32_t generation_;
 };
 
-// Runs `prepare` in every forked child, under processMutex() and before its
-// descriptors are closed.
+// Runs `prepare` in every forked child, under processMutex() and before its descriptors are closed.
 void runInChild(void (*prepare)());
 
 // Both need processMutex().

@@ -13,8 +13,7 @@
 namespace sluice {
 namespace {
 
-constexpr std::array kLevelNames{"TRACE", "DEBUG", "INFO",
-                                 "WARN",  "ERROR", "FATAL"};
+constexpr std::array kLevelNames{"TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"};
 std::atomic<Level> threshold{Level::Warn};
 
 }  // namespace
@@ -30,9 +29,7 @@ void configureLog() {
   }
   threshold = Level::Warn;
   if (!wanted.empty() && wanted != "warning") {
-    log(Level::Warn,
-        "NIXL_LOG_LEVEL is {}: use TRACE, DEBUG, INFO, WARN, ERROR or FATAL",
-        inQuotes(value));
+    log(Level::Warn, "NIXL_LOG_LEVEL is {}: use TRACE, DEBUG, INFO, WARN, ERROR or FATAL", inQuotes(value));
   }
 }
 
@@ -45,12 +42,10 @@ void writeLog(Level level, std::string_view message) {
   std::tm parts{};
   std::array<char, 32> stamp{};
   std::strftime(stamp.data(), stamp.size(), "%FT%TZ", gmtime_r(&now, &parts));
-  const std::string line =
-      fmt::format("{} sluice[{}] {} {}\n", stamp.data(), getpid(),
-                  kLevelNames[static_cast<size_t>(level)], message);
+  const std::string line = fmt::format("{} sluice[{}] {} {}\n", stamp.data(), getpid(),
+                                       kLevelNames[static_cast<size_t>(level)], message);
   // One write, so that lines of different threads and processes do not mix.
-  [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, line.data(), line.size());
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }
 
 }  // namespace sluice

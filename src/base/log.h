@@ -17,8 +17,7 @@ void writeLog(Level level, std::string_view message);
 
 template <class... Args>
 void log(Level level, fmt::format_string<Args...> format, Args&&... args) {
-  if (logs(level))
-    writeLog(level, fmt::format(format, std::forward<Args>(args)...));
+  if (logs(level)) writeLog(level, fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace sluice

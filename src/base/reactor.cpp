@@ -10,8 +10,7 @@
 
 namespace sluice {
 
-Reactor::Reactor()
-    : epoll_(Fd::from([] { return epoll_create1(EPOLL_CLOEXEC); })) {
+Reactor::Reactor() : epoll_(Fd::from([] { return epoll_create1(EPOLL_CLOEXEC); })) {
   if (!epoll_) failSystem("create an epoll descriptor");
   watch(wake_.get(), [this] { wake_.reset(); });
 }
@@ -19,15 +18,13 @@ Reactor::Reactor()
 void Reactor::watch(int fd, Handler handler) {
   const std::lock_guard lock(mutex_);
   epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = fd}};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0)
-    failSystem("watch a connection");
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) failSystem("watch a connection");
   handlers_[fd] = std::make_shared<Handler>(std::move(handler));
 }
 
 void Reactor::unwatch(int fd) {
   const std::lock_guard lock(mutex_);
-  if (handlers_.erase(fd) != 0)
-    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+  if (handlers_.erase(fd) != 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
 bool Reactor::dispatch(Duration timeout) {
@@ -39,22 +36,19 @@ bool Reactor::dispatch(Duration timeout) {
     timeout = 0ns;
   }
   std::array<epoll_event, 64> events;
-  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(
-      std::max<Duration>(timeout, 0ns));
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
-                               static_cast<int>(milliseconds.count()));
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(std::max<Duration>(timeout, 0ns));
+  const int count =
+      epoll_wait(epoll_.get(), events.data(), events.size(), static_cast<int>(milliseconds.count()));
   for (int i = 0; i < count; ++i) {
     std::shared_ptr<Handler> handler;
     {
       const std::lock_guard lock(mutex_);
-      if (const auto found = handlers_.find(events[i].data.fd);
-          found != handlers_.end())
+      if (const auto found = handlers_.find(events[i].data.fd); found != handlers_.end())
         handler = found->second;
     }
     try {
       if (handler) (*handler)();
-    } catch (const std::exception&
-                 failure) {  // the other events would never come again
+    } catch (const std::exception& failure) {  // the other events would never come again
       log(Level::Error, "cannot serve a connection: {}", failure.what());
     }
   }

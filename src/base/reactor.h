@@ -11,21 +11,18 @@
 
 namespace sluice {
 
-// Lets one thread sleep on many descriptors. Any thread may add and remove
-// them, and wake it.
+// Lets one thread sleep on many descriptors. Any thread may add and remove them, and wake it.
 class Reactor {
  public:
   using Handler = std::function<void()>;
 
   Reactor();
 
-  // Edge-triggered: the handler must read until EAGAIN. It may run once more
-  // after unwatch().
+  // Edge-triggered: the handler must read until EAGAIN. It may run once more after unwatch().
   void watch(int fd, Handler handler);
   void unwatch(int fd);
 
-  // Sleeps for at most `timeout` and runs the handlers that are due. Says
-  // whether there were any.
+  // Sleeps for at most `timeout` and runs the handlers that are due. Says whether there were any.
   bool dispatch(Duration timeout);
   void wake() const { wake_.signal(); }
 

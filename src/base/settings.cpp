@@ -29,13 +29,11 @@ std::optional<std::string> configPath() {
     if (access(path->c_str(), R_OK) != 0)
       failSystem(fmt::format("read NIXL_CONFIG_FILE {}", inQuotes(*path)));
     if (std::filesystem::is_directory(*path)) {
-      fail(NIXL_ERR_INVALID_PARAM,
-           "NIXL_CONFIG_FILE {} is a folder, not a TOML file", inQuotes(*path));
+      fail(NIXL_ERR_INVALID_PARAM, "NIXL_CONFIG_FILE {} is a folder, not a TOML file", inQuotes(*path));
     }
     return path;
   }
-  for (std::string path : {environment("HOME").value_or("") + "/.nixl.cfg",
-                           std::string("/etc/nixl.cfg")}) {
+  for (std::string path : {environment("HOME").value_or("") + "/.nixl.cfg", std::string("/etc/nixl.cfg")}) {
     if (access(path.c_str(), F_OK) == 0) return path;
   }
   return std::nullopt;
@@ -43,8 +41,7 @@ std::optional<std::string> configPath() {
 
 double within(std::string_view name, double value, double least, double most) {
   if (value >= least && value <= most) return value;
-  fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a number from {} to {}", name,
-       value, least, most);
+  fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a number from {} to {}", name, value, least, most);
 }
 
 }  // namespace
@@ -54,14 +51,13 @@ struct Settings::File {
   toml::table table;
 
   template <class T>
-  std::optional<T> get(const char* name,
-                       bool (toml::node::*hasKind)() const noexcept,
+  std::optional<T> get(const char* name, bool (toml::node::*hasKind)() const noexcept,
                        const char* kind) const {
     for (const auto& [key, node] : table) {
       if (folded(key.str()) != folded(name)) continue;
       if ((node.*hasKind)()) return node.template value<T>();
-      fail(NIXL_ERR_INVALID_PARAM, "{} in {}, line {}, must be {}", name, path,
-           node.source().begin.line, kind);
+      fail(NIXL_ERR_INVALID_PARAM, "{} in {}, line {}, must be {}", name, path, node.source().begin.line,
+           kind);
     }
     return std::nullopt;
   }
@@ -74,8 +70,8 @@ Settings::Settings() : file_(std::make_unique<File>()) {
   try {
     file_->table = toml::parse_file(*path);
   } catch (const toml::parse_error& error) {
-    fail(NIXL_ERR_INVALID_PARAM, "cannot read {} as TOML, line {}: {}", *path,
-         error.source().begin.line, error.description());
+    fail(NIXL_ERR_INVALID_PARAM, "cannot read {} as TOML, line {}: {}", *path, error.source().begin.line,
+         error.description());
   }
 }
 
@@ -83,24 +79,18 @@ Settings::~Settings() = default;
 
 std::optional<std::string> Settings::text(const char* name) const {
   if (auto value = filledEnvironment(name)) return value;
-  return file_->get<std::string>(name, &toml::node::is_string,
-                                 "a string in quotes");
+  return file_->get<std::string>(name, &toml::node::is_string, "a string in quotes");
 }
 
 std::optional<bool> Settings::flag(const char* name) const {
   if (const auto value = environment(name)) return parseFlag(name, *value);
-  return file_->get<bool>(name, &toml::node::is_boolean,
-                          "true or false, without quotes");
+  return file_->get<bool>(name, &toml::node::is_boolean, "true or false, without quotes");
 }
 
-std::optional<double> Settings::number(const char* name, double least,
-                                       double most) const {
-  if (const auto value = filledEnvironment(name))
-    return parseNumber(name, *value, least, most);
-  const auto value = file_->get<double>(name, &toml::node::is_number,
-                                        "a number, without quotes");
-  return value ? std::optional(within(name, *value, least, most))
-               : std::nullopt;
+std::optional<double> Settings::number(const char* name, double least, double most) const {
+  if (const auto value = filledEnvironment(name)) return parseNumber(name, *value, least, most);
+  const auto value = file_->get<double>(name, &toml::node::is_number, "a number, without quotes");
+  return value ? std::optional(within(name, *value, least, most)) : std::nullopt;
 }
 
 bool parseFlag(std::string_view name, std::string_view value) {
@@ -111,22 +101,19 @@ bool parseFlag(std::string_view name, std::string_view value) {
   for (const char* no : {"n", "no", "off", "0", "false", "disable"}) {
     if (word == no) return false;
   }
-  fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use yes or no", name,
-       inQuotes(value));
+  fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use yes or no", name, inQuotes(value));
 }
 
-double parseNumber(std::string_view name, std::string_view value, double least,
-                   double most) {
+double parseNumber(std::string_view name, std::string_view value, double least, double most) {
   const std::string word = folded(value);
   const bool hex = word.starts_with("0x");
   const char* end = word.data() + word.size();
   double number = 0;
-  const auto result = std::from_chars(
-      word.data() + (hex ? 2 : 0), end, number,
-      hex ? std::chars_format::hex : std::chars_format::general);
+  const auto result = std::from_chars(word.data() + (hex ? 2 : 0), end, number,
+                                      hex ? std::chars_format::hex : std::chars_format::general);
   if (result.ec != std::errc() || result.ptr != end) {
-    fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a plain number from {} to {}",
-         name, inQuotes(value), least, most);
+    fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a plain number from {} to {}", name, inQuotes(value), least,
+         most);
   }
   return within(name, number, least, most);
 }

@@ -1,5 +1,4 @@
-// Settings come from the environment, else from a top-level key of the same
-// name in one TOML file.
+// Settings come from the environment, else from a top-level key of the same name in one TOML file.
 #pragma once
 
 #include <memory>
@@ -11,17 +10,14 @@ namespace sluice {
 
 class Settings {
  public:
-  // Reads the first of $NIXL_CONFIG_FILE, ~/.nixl.cfg and /etc/nixl.cfg, if
-  // there is one.
+  // Reads the first of $NIXL_CONFIG_FILE, ~/.nixl.cfg and /etc/nixl.cfg, if there is one.
   Settings();
   ~Settings();
 
-  // Each gives nothing for a setting that is not set, and throws for a value of
-  // the wrong kind.
+  // Each gives nothing for a setting that is not set, and throws for a value of the wrong kind.
   std::optional<std::string> text(const char* name) const;
   std::optional<bool> flag(const char* name) const;
-  std::optional<double> number(const char* name, double least,
-                               double most) const;
+  std::optional<double> number(const char* name, double least, double most) const;
 
  private:
   struct File;
@@ -30,7 +26,6 @@ class Settings {
 
 // For settings and back-end parameters alike; `name` is for the error message.
 bool parseFlag(std::string_view name, std::string_view value);
-double parseNumber(std::string_view name, std::string_view value, double least,
-                   double most);
+double parseNumber(std::string_view name, std::string_view value, double least, double most);
 
 }  // namespace sluice

@@ -18,8 +18,7 @@ void Mutex::lockContended() {
     if (state_.load(std::memory_order_relaxed) == kFree && tryLock()) return;
   }
   expectLongWork();
-  while (state_.exchange(kAwaited, std::memory_order_acquire) != kFree)
-    state_.wait(kAwaited);
+  while (state_.exchange(kAwaited, std::memory_order_acquire) != kFree) state_.wait(kAwaited);
 }
 
 }  // namespace sluice

@@ -1,5 +1,4 @@
-// Locks, and the hook through which a Python caller gives up the GIL only when
-// a call turns out long.
+// Locks, and the hook through which a Python caller gives up the GIL only when a call turns out long.
 #pragma once
 
 #include <pthread.h>
@@ -12,8 +11,7 @@
 
 namespace sluice {
 
-// While one is installed on a thread, the first sign of long work on that
-// thread calls it, once.
+// While one is installed on a thread, the first sign of long work on that thread calls it, once.
 class LongWorkHook {
  public:
   virtual void onLongWork() = 0;
@@ -25,8 +23,7 @@ class LongWorkHook {
 
 // Call before anything that may take more than a few microseconds.
 inline void expectLongWork() {
-  if (LongWorkHook* hook = std::exchange(LongWorkHook::installed, nullptr))
-    hook->onLongWork();
+  if (LongWorkHook* hook = std::exchange(LongWorkHook::installed, nullptr)) hook->onLongWork();
 }
 
 inline void relaxCpu() {
@@ -37,8 +34,8 @@ inline void relaxCpu() {
 #endif
 }
 
-// One turn of a wait that has lasted `waited`. Past the time in which a running
-// peer answers, it yields, because the peer may need this very core.
+// One turn of a wait that has lasted `waited`. Past the time in which a running peer answers, it yields,
+// because the peer may need this very core.
 void backOff(Duration waited);
 
 // For short critical sections: inlined, and it spins a little before it sleeps.
@@ -48,8 +45,7 @@ class Mutex {
     if (!tryLock()) lockContended();
   }
   void unlock() {
-    if (state_.exchange(kFree, std::memory_order_release) == kAwaited)
-      state_.notify_one();
+    if (state_.exchange(kFree, std::memory_order_release) == kAwaited) state_.notify_one();
   }
 
  private:
@@ -57,16 +53,15 @@ class Mutex {
 
   bool tryLock() {
     int expected = kFree;
-    return state_.compare_exchange_strong(expected, kHeld,
-                                          std::memory_order_acquire);
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
   }
   void lockContended();
 
   std::atomic<int> state_{kFree};
 };
 
-// Prefers writers, which std::shared_mutex does not: a stream of copies must
-// not starve deregistration. So a thread must not take the shared side twice.
+// Prefers writers, which std::shared_mutex does not: a stream of copies must not starve deregistration. So a
+// thread must not take the shared side twice.
 class SharedMutex {
  public:
   SharedMutex() = default;

@@ -12,8 +12,7 @@ inline std::string folded(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   std::string out(text.substr(0, text.find_last_not_of(kSpace) + 1));
   for (char& letter : out) {
-    if (letter >= 'A' && letter <= 'Z')
-      letter = static_cast<char>(letter - 'A' + 'a');
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   return out;
 }

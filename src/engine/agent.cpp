@@ -9,9 +9,8 @@ namespace {
 void requireSendable(std::string_view message) {
   if (message.size() > kMaxNotificationBytes) {
     fail(NIXL_ERR_INVALID_PARAM,
-         "the notification has {} bytes and the limit is {}: move that much "
-         "with a transfer",
-         message.size(), kMaxNotificationBytes);
+         "the notification has {} bytes and the limit is {}: move that much with a transfer", message.size(),
+         kMaxNotificationBytes);
   }
   if (message.size() > 16 * kKiB) expectLongWork();
 }
@@ -28,8 +27,7 @@ Message keep(std::optional<std::string_view> message) {
 
 void Agent::registerMemory(Descs<nixlBlobDesc> descs) {
   backends_.requireMemory(descs.type);
-  if (descs.items.empty())
-    fail(NIXL_ERR_BACKEND, "the list of memory to register is empty");
+  if (descs.items.empty()) fail(NIXL_ERR_BACKEND, "the list of memory to register is empty");
   requireDescriptorCount(descs.items.size());
   host_.regions->add(descs.items);
 }
@@ -43,20 +41,16 @@ void Agent::deregisterMemory(Descs<nixlBlobDesc> descs) {
 
 void Agent::queryMemory(std::span<const Handle> backends) const {
   if (backends.size() != 1)
-    fail(NIXL_ERR_INVALID_PARAM, "a query needs exactly one back end, not {}",
-         backends.size());
+    fail(NIXL_ERR_INVALID_PARAM, "a query needs exactly one back end, not {}", backends.size());
   backends_.requireOwn(backends);
   fail(NIXL_ERR_NOT_SUPPORTED, "only storage back ends answer queries");
 }
 
 // Metadata
 
-std::string Agent::encodeMetadata(RegionSnapshot regions,
-                                  bool withContact) const {
-  return Metadata{
-      host_.identity.instance, host_.identity.name,
-      withContact ? std::optional(transports_.contact()) : std::nullopt,
-      std::move(regions)}
+std::string Agent::encodeMetadata(RegionSnapshot regions, bool withContact) const {
+  return Metadata{host_.identity.instance, host_.identity.name,
+                  withContact ? std::optional(transports_.contact()) : std::nullopt, std::move(regions)}
       .encode();
 }
 
@@ -65,13 +59,11 @@ std::string Agent::metadata() const {
   return encodeMetadata(host_.regions->snapshot(), true);
 }
 
-std::string Agent::partialMetadata(Descs<nixlBlobDesc> descs,
-                                   bool withContact) const {
+std::string Agent::partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const {
   backends_.memoryEngine(NIXL_ERR_BACKEND);
   if (!descs.items.empty()) backends_.requireMemory(descs.type);
   requireDescriptorCount(descs.items.size());
-  return encodeMetadata(host_.regions->snapshot(descs.items),
-                        withContact || descs.items.empty());
+  return encodeMetadata(host_.regions->snapshot(descs.items), withContact || descs.items.empty());
 }
 
 std::string Agent::loadMetadata(std::string_view blob) {
@@ -93,11 +85,10 @@ bool Agent::knows(std::string_view name, Descs<nixlBasicDesc> descs) {
   if (!peer) return false;
   requireDescriptorCount(descs.items.size());
   const RegionMap& regions = regionsOf(peer.get());
-  return std::all_of(descs.items.begin(), descs.items.end(),
-                     [&](const Range& range) {
-                       const RegionMap::Pin pin = regions.pin();
-                       return descs.type == DRAM_SEG && regions.locate(range);
-                     });
+  return std::all_of(descs.items.begin(), descs.items.end(), [&](const Range& range) {
+    const RegionMap::Pin pin = regions.pin();
+    return descs.type == DRAM_SEG && regions.locate(range);
+  });
 }
 
 // Loading metadata has already begun to connect.
@@ -107,89 +98,71 @@ void Agent::connect(std::string_view name) {
 
 void Agent::refuseMetadataService() {
   fail(NIXL_ERR_NOT_SUPPORTED,
-       "this version has no metadata listener or store: pass the bytes of "
-       "get_agent_metadata (getLocalMD) "
+       "this version has no metadata listener or store: pass the bytes of get_agent_metadata (getLocalMD) "
        "yourself");
 }
 
 void Agent::refuseMemoryView() {
-  fail(NIXL_ERR_NOT_SUPPORTED,
-       "this version has no memory views, which need a GPU");
+  fail(NIXL_ERR_NOT_SUPPORTED, "this version has no memory views, which need a GPU");
 }
 
 // Lists
 
 template <class Desc>
-Agent::List Agent::makeList(std::shared_ptr<Peer> peer,
-                            Descs<Desc> descs) const {
+Agent::List Agent::makeList(std::shared_ptr<Peer> peer, Descs<Desc> descs) const {
   backends_.requireMemory(descs.type);
   const bool own = !peer || peers_.isSelf(*peer);
-  return {PreparedList(descs.items, regionsOf(peer.get()),
-                       own ? std::string_view() : peer->name()),
+  return {PreparedList(descs.items, regionsOf(peer.get()), own ? std::string_view() : peer->name()),
           std::move(peer)};
 }
 
 Handle Agent::prepare(std::string_view name, Descs<nixlBasicDesc> descs) {
-  return lists_.add(std::make_shared<const List>(
-      makeList(name.empty() ? nullptr : peers_.get(name), descs)));
+  return lists_.add(std::make_shared<const List>(makeList(name.empty() ? nullptr : peers_.get(name), descs)));
 }
 
 Handle Agent::prepare(std::string_view name, Descs<nixlStrideDesc> descs) {
-  return lists_.add(std::make_shared<const List>(
-      makeList(name.empty() ? nullptr : peers_.get(name), descs)));
+  return lists_.add(std::make_shared<const List>(makeList(name.empty() ? nullptr : peers_.get(name), descs)));
 }
 
 void Agent::releaseList(Handle list) {
-  if (const auto released = lists_.remove(list);
-      released->blocks.footprint() > 256 * kKiB)
-    expectLongWork();
+  if (const auto released = lists_.remove(list); released->blocks.footprint() > 256 * kKiB) expectLongWork();
 }
 
 // Requests
 
-Handle Agent::addRequest(nixl_xfer_op_t op, Batch batch,
-                         std::shared_ptr<Peer> peer,
+Handle Agent::addRequest(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer,
                          std::optional<std::string_view> notification) {
   if (op != NIXL_READ && op != NIXL_WRITE)
     fail(NIXL_ERR_INVALID_PARAM, "the operation is neither READ nor WRITE");
-  return requests_.add(std::make_shared<Request>(
-      op, std::move(batch), std::move(peer), keep(notification)));
+  return requests_.add(std::make_shared<Request>(op, std::move(batch), std::move(peer), keep(notification)));
 }
 
-Handle Agent::makeRequest(nixl_xfer_op_t op, Handle local,
-                          const Indices& localIndices, Handle remote,
-                          const Indices& remoteIndices,
-                          std::optional<std::string_view> notification,
+Handle Agent::makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localIndices, Handle remote,
+                          const Indices& remoteIndices, std::optional<std::string_view> notification,
                           bool merge) {
   const auto here = lists_.get(local);
   const auto there = lists_.get(remote);
   if (here->peer || !there->peer) {
     fail(NIXL_ERR_INVALID_PARAM,
-         "the local list must be prepared for NIXL_INIT_AGENT and the remote "
-         "one for an agent's name: are "
+         "the local list must be prepared for NIXL_INIT_AGENT and the remote one for an agent's name: are "
          "they swapped?");
   }
   peers_.requirePresent(*there->peer);
-  return addRequest(
-      op,
-      Batch(here->blocks, localIndices, there->blocks, remoteIndices, merge),
-      there->peer, notification);
+  return addRequest(op, Batch(here->blocks, localIndices, there->blocks, remoteIndices, merge), there->peer,
+                    notification);
 }
 
-Handle Agent::createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local,
-                            Descs<nixlBasicDesc> remote, std::string_view name,
-                            std::optional<std::string_view> notification) {
+Handle Agent::createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local, Descs<nixlBasicDesc> remote,
+                            std::string_view name, std::optional<std::string_view> notification) {
   auto peer = peers_.get(name);
   if (local.items.size() != remote.items.size()) {
-    fail(NIXL_ERR_INVALID_PARAM,
-         "the local list has {} descriptors and the remote one {}",
+    fail(NIXL_ERR_INVALID_PARAM, "the local list has {} descriptors and the remote one {}",
          local.items.size(), remote.items.size());
   }
   const List here = makeList(nullptr, local);
   const List there = makeList(peer, remote);
   const FirstIndices all{local.items.size()};
-  return addRequest(op, Batch(here.blocks, all, there.blocks, all, false),
-                    std::move(peer), notification);
+  return addRequest(op, Batch(here.blocks, all, there.blocks, all, false), std::move(peer), notification);
 }
 
 void Agent::release(Handle request) {
@@ -205,16 +178,14 @@ void Agent::cancel(Handle request) {
   driver_.ensureProgress();
 }
 
-bool Agent::post(Handle request,
-                 std::optional<std::string_view> newNotification) {
+bool Agent::post(Handle request, std::optional<std::string_view> newNotification) {
   return postWith(request, keep(newNotification));
 }
 
 bool Agent::postWith(Handle handle, std::optional<Message> notification) {
   requireRunning();
   const auto request = requests_.get(handle);
-  const auto posting = request->post(std::move(notification), host_, *events_,
-                                     options_.telemetry);
+  const auto posting = request->post(std::move(notification), host_, *events_, options_.telemetry);
   driver_.afterPost(*posting, request->batch().bytes());
   if (!posting->done()) watchdog_.watch(request);
   if (options_.telemetry) request->notePostReturned();
@@ -255,21 +226,18 @@ std::string Agent::explain(Handle request) const {
 
 CostEstimate Agent::estimate(Handle handle) const {
   const auto request = requests_.get(handle);
-  if (request->peer().gone())
-    fail(NIXL_ERR_NOT_FOUND, "{}", peerGone(request->peer().name()).cause);
+  if (request->peer().gone()) fail(NIXL_ERR_NOT_FOUND, "{}", peerGone(request->peer().name()).cause);
   const Seconds duration = request->explain().duration;
   constexpr Duration kWakeUp = 50us;  // of a sleeping target
   using std::chrono::ceil;
-  return {ceil<std::chrono::microseconds>(duration),
-          ceil<std::chrono::microseconds>(duration / 2 + kWakeUp)};
+  return {ceil<std::chrono::microseconds>(duration), ceil<std::chrono::microseconds>(duration / 2 + kWakeUp)};
 }
 
 nixl_xfer_telem_t Agent::telemetry(Handle handle) const {
   const auto request = requests_.get(handle);
   if (!options_.telemetry) {
     fail(NIXL_ERR_NO_TELEMETRY,
-         "telemetry is off: set capture_telemetry in the configuration, or "
-         "NIXL_TELEMETRY_ENABLE=y");
+         "telemetry is off: set capture_telemetry in the configuration, or NIXL_TELEMETRY_ENABLE=y");
   }
   return request->telemetry();
 }
@@ -309,9 +277,7 @@ Notifications Agent::emptyMailbox() {
   const bool large = mailbox_->unreadBytes() > 64 * kKiB;
   if (large) expectLongWork();
   Notifications taken = mailbox_->take();
-  if (large)
-    transports_.progress(
-        Effort::Messages);  // tells senders that there is room again
+  if (large) transports_.progress(Effort::Messages);  // tells senders that there is room again
   return taken;
 }
 

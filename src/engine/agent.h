@@ -1,5 +1,5 @@
-// The engine behind the C++ and the Python API. Every method is thread-safe,
-// and reports failure by throwing an Error.
+// The engine behind the C++ and the Python API. Every method is thread-safe, and reports failure by throwing
+// an Error.
 #pragma once
 
 #include <memory>
@@ -25,10 +25,8 @@ struct Descs {
   nixl_mem_t type;
   std::span<const Desc> items;
 
-  Descs(nixl_mem_t memory, std::span<const Desc> descs)
-      : type(memory), items(descs) {}
-  Descs(const nixlDescList<Desc>& list)
-      : type(list.getType()), items(list.begin(), list.end()) {}
+  Descs(nixl_mem_t memory, std::span<const Desc> descs) : type(memory), items(descs) {}
+  Descs(const nixlDescList<Desc>& list) : type(list.getType()), items(list.begin(), list.end()) {}
 };
 
 struct CostEstimate {
@@ -38,16 +36,14 @@ struct CostEstimate {
 
 class Agent {
  public:
-  // In a forked child the parent's agent is left alone: its threads are gone
-  // and its locks may be held.
+  // In a forked child the parent's agent is left alone: its threads are gone and its locks may be held.
   struct Deleter {
     void operator()(Agent* agent) const;
   };
   using Ptr = std::unique_ptr<Agent, Deleter>;
 
   static Ptr create(std::string name, const nixlAgentConfig& config);
-  // Before the process exits and its memory is freed under the transfers in
-  // flight.
+  // Before the process exits and its memory is freed under the transfers in flight.
   static void shutdownAll();
 
   bool inherited() const { return birthplace_.inherited(); }
@@ -63,8 +59,7 @@ class Agent {
   [[noreturn]] void queryMemory(std::span<const Handle> backends) const;
 
   std::string metadata() const;
-  std::string partialMetadata(Descs<nixlBlobDesc> descs,
-                              bool withContact) const;
+  std::string partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const;
   std::string loadMetadata(std::string_view blob);  // gives the agent's name
   void removePeer(std::string_view name) { peers_.remove(name); }
   bool knows(std::string_view name, Descs<nixlBasicDesc> descs);
@@ -75,13 +70,10 @@ class Agent {
   Handle prepare(std::string_view name, Descs<nixlStrideDesc> descs);
   void releaseList(Handle list);
 
-  Handle makeRequest(nixl_xfer_op_t op, Handle local,
-                     const Indices& localIndices, Handle remote,
-                     const Indices& remoteIndices,
-                     std::optional<std::string_view> notification, bool merge);
-  Handle createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local,
-                       Descs<nixlBasicDesc> remote, std::string_view name,
-                       std::optional<std::string_view> notification);
+  Handle makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localIndices, Handle remote,
+                     const Indices& remoteIndices, std::optional<std::string_view> notification, bool merge);
+  Handle createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local, Descs<nixlBasicDesc> remote,
+                       std::string_view name, std::optional<std::string_view> notification);
   void release(Handle request);
   void cancel(Handle request);
 
@@ -98,12 +90,10 @@ class Agent {
 
   void notify(std::string_view name, std::string_view message);
   Notifications takeNotifications();
-  Notifications waitForNotifications(
-      Instant deadline);  // empty if the time ran out
+  Notifications waitForNotifications(Instant deadline);  // empty if the time ran out
 
   int eventFd();
-  // For event loops: a descriptor of their own, and the latest post of a
-  // request that they will not poll.
+  // For event loops: a descriptor of their own, and the latest post of a request that they will not poll.
   std::shared_ptr<EventFd> subscribe() { return events_->subscribe(); }
   std::shared_ptr<const Awaited> handOver(Handle request);
 
@@ -119,9 +109,7 @@ class Agent {
   struct Arrival final : Awaited {
     const Agent& agent;
     explicit Arrival(const Agent& owner) : agent(owner) {}
-    bool done() const override {
-      return !agent.mailbox_->empty() || agent.shutDown_;
-    }
+    bool done() const override { return !agent.mailbox_->empty() || agent.shutDown_; }
     bool isNotification() const override { return true; }
   };
 

@@ -28,8 +28,7 @@ struct LiveAgents {
 
 Identity newIdentity(std::string name) {
   if (name.empty() || name.size() > kMaxNameBytes) {
-    throw std::invalid_argument(
-        fmt::format("an agent needs a name of 1 to {} bytes", kMaxNameBytes));
+    throw std::invalid_argument(fmt::format("an agent needs a name of 1 to {} bytes", kMaxNameBytes));
   }
   return {randomId(), std::move(name), randomToken()};
 }
@@ -87,8 +86,7 @@ void Agent::shutdownAll() {
 void Agent::shutdown() {
   if (shutDown_.exchange(true)) return;
   flushNotifications();
-  for (const auto& request : requests_.all())
-    request->retire({NIXL_ERR_CANCELED, "the agent was shut down"});
+  for (const auto& request : requests_.all()) request->retire({NIXL_ERR_CANCELED, "the agent was shut down"});
   driver_.stop();
   for (const auto& channel : peers_.channels()) channel->close();
   transports_.tellAll(&Transport::shutdown);
@@ -96,14 +94,12 @@ void Agent::shutdown() {
   events_->signal();
 }
 
-// A notification counts as sent once its call returns, so give those still
-// queued a chance to leave.
+// A notification counts as sent once its call returns, so give those still queued a chance to leave.
 void Agent::flushNotifications() {
   constexpr Duration kPatience = 1s;  // without progress by any of the peers
   driver_.handOver();
   uint64_t lastPulses = 0;
-  for (Instant giveUp = Clock::now() + kPatience;;
-       std::this_thread::sleep_for(200us)) {
+  for (Instant giveUp = Clock::now() + kPatience;; std::this_thread::sleep_for(200us)) {
     size_t sending = 0;
     uint64_t pulses = 0;
     for (const auto& channel : peers_.channels()) {
@@ -112,28 +108,22 @@ void Agent::flushNotifications() {
       pulses += health.sending ? health.pulse : 0;
     }
     if (sending == 0) return;
-    if (std::exchange(lastPulses, pulses) != pulses)
-      giveUp = Clock::now() + kPatience;
+    if (std::exchange(lastPulses, pulses) != pulses) giveUp = Clock::now() + kPatience;
     if (Clock::now() > giveUp) {
-      return log(
-          Level::Warn,
-          "agent {} ends with notifications for {} unresponsive peers unsent",
-          inQuotes(host_.identity.name), sending);
+      return log(Level::Warn, "agent {} ends with notifications for {} unresponsive peers unsent",
+                 inQuotes(host_.identity.name), sending);
     }
   }
 }
 
 void Agent::failInherited() const {
-  fail(NIXL_ERR_NOT_ALLOWED,
-       "agent {} belongs to the process that forked this one: create a new "
-       "agent here",
+  fail(NIXL_ERR_NOT_ALLOWED, "agent {} belongs to the process that forked this one: create a new agent here",
        inQuotes(host_.identity.name));
 }
 
 void Agent::requireRunning() const {
   if (shutDown_)
-    fail(NIXL_ERR_NOT_ALLOWED,
-         "agent {} was shut down, as the process is exiting",
+    fail(NIXL_ERR_NOT_ALLOWED, "agent {} was shut down, as the process is exiting",
          inQuotes(host_.identity.name));
 }
 

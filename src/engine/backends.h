@@ -13,8 +13,7 @@ namespace sluice {
 
 using BackendInfo = std::pair<nixl_b_params_t, nixl_mem_list_t>;
 
-// The back ends of one agent. There is one so far: the memory engine, which
-// clients ask for as "UCX".
+// The back ends of one agent. There is one so far: the memory engine, which clients ask for as "UCX".
 class Backends {
  public:
   static std::vector<std::string> plugins();

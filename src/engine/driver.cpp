@@ -7,16 +7,11 @@ namespace sluice {
 namespace {
 
 constexpr Duration kTickPeriod = 100ms;
-constexpr Duration kSlice =
-    150us;  // a call starts no more work after this long
-constexpr Duration kLoopGap =
-    20us;  // polls closer together than this are one loop
-constexpr Duration kLoopOver =
-    100us;  // a loop that has not polled for this long has ended
-constexpr Duration kStandByPeriod =
-    500us;  // the most that a request waits when its caller stops polling
-constexpr Duration kSocketPeriod =
-    100us;  // how often a busy progress thread looks at the sockets
+constexpr Duration kSlice = 150us;          // a call starts no more work after this long
+constexpr Duration kLoopGap = 20us;         // polls closer together than this are one loop
+constexpr Duration kLoopOver = 100us;       // a loop that has not polled for this long has ended
+constexpr Duration kStandByPeriod = 500us;  // the most that a request waits when its caller stops polling
+constexpr Duration kSocketPeriod = 100us;   // how often a busy progress thread looks at the sockets
 
 constexpr Duration kAnswerTime = 1500ns;
 constexpr uint64_t kCopiedInPost = 256 * kKiB;
@@ -55,8 +50,7 @@ void Driver::run() {
       const Instant now = Clock::now();
       tickIfDue(now);
       if (callerPolls(now)) {
-        // A request wakes this thread at once, in case the loop has just ended,
-        // but only once a period.
+        // A request wakes this thread at once, in case the loop has just ended, but only once a period.
         heedRequests = !standBy(heedRequests);
       } else if (transports_.hasWork()) {
         work();
@@ -64,8 +58,7 @@ void Driver::run() {
         sleep();
       }
     } catch (const std::exception& failure) {
-      log(Level::Error, "the progress thread carries on after: {}",
-          failure.what());
+      log(Level::Error, "the progress thread carries on after: {}", failure.what());
     }
   }
 }
@@ -73,8 +66,7 @@ void Driver::run() {
 void Driver::work() {
   enter(State::Working, 0);
   Instant lastWork = Clock::now();
-  for (Instant lastLook = lastWork;
-       !stopping_.load(std::memory_order_relaxed);) {
+  for (Instant lastLook = lastWork; !stopping_.load(std::memory_order_relaxed);) {
     const bool worked = transports_.progress(Effort::Copies);
     const Instant now = Clock::now();
     if (worked) lastWork = now;
@@ -90,15 +82,13 @@ void Driver::work() {
 
 bool Driver::standBy(bool heedRequests) {
   enter(State::StandingBy, heedRequests ? kRequests : 0);
-  transports_.progress(Effort::Messages);  // whatever woke this thread, in case
-                                           // the loop has just ended
+  transports_.progress(Effort::Messages);  // whatever woke this thread, in case the loop has just ended
   return reactor_.dispatch(kStandByPeriod);
 }
 
 void Driver::sleep() {
   enter(State::Asleep, kRequests | kReplies);
-  if (!transports_.hasWork())
-    reactor_.dispatch(lastTick_ + kTickPeriod - Clock::now());
+  if (!transports_.hasWork()) reactor_.dispatch(lastTick_ + kTickPeriod - Clock::now());
 }
 
 void Driver::enter(State state, Attention events) {
@@ -106,10 +96,8 @@ void Driver::enter(State state, Attention events) {
   state_ = state;
   attention_ = events;
   const bool listening = notificationListeners_ > 0 && state != State::Working;
-  transports_.tellAll(&Transport::attend,
-                      events | (listening ? kNotifications : 0));
-  std::atomic_thread_fence(
-      std::memory_order_seq_cst);  // before the look for work that follows
+  transports_.tellAll(&Transport::attend, events | (listening ? kNotifications : 0));
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // before the look for work that follows
 }
 
 void Driver::countNotificationListeners(int change) {
@@ -122,10 +110,8 @@ void Driver::countNotificationListeners(int change) {
 
 void Driver::tickIfDue(Instant now) {
   if (now - lastTick_ < kTickPeriod) return;
-  // A much longer gap means that this process was stopped, which is no peer's
-  // fault.
-  const Duration elapsed =
-      std::min(now - std::exchange(lastTick_, now), 2 * kTickPeriod);
+  // A much longer gap means that this process was stopped, which is no peer's fault.
+  const Duration elapsed = std::min(now - std::exchange(lastTick_, now), 2 * kTickPeriod);
   transports_.tellAll(&Transport::tick, elapsed);
   tick_(elapsed);
 }
@@ -149,11 +135,9 @@ void Driver::handOver() {
   }
 }
 
-bool Driver::workSlice(const Awaited& awaited, Effort effort, Instant began,
-                       bool inLoop) {
+bool Driver::workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop) {
   if (!transports_.progress(effort)) return false;
-  for (Instant now = began; now - began < kSlice &&
-                            (awaited.isNotification() || !awaited.done()) &&
+  for (Instant now = began; now - began < kSlice && (awaited.isNotification() || !awaited.done()) &&
                             transports_.progress(effort);) {
     now = Clock::now();
     if (inLoop) lastLoopPoll_.store(now, std::memory_order_relaxed);
@@ -167,8 +151,7 @@ void Driver::afterPost(const Awaited& request, uint64_t bytes) {
   if (bytes <= kCopiedInPost && !request.done()) {
     const Instant began = Clock::now();
     workSlice(request, Effort::Copies, began, false);
-    // And a peer that is awake answers a tiny one sooner than the caller could
-    // come back to poll.
+    // And a peer that is awake answers a tiny one sooner than the caller could come back to poll.
     if (bytes <= kAwaitedInPost && !request.done()) awaitAnswer(request, began);
   }
   ensureProgress();
@@ -189,14 +172,11 @@ void Driver::poll(const Awaited& awaited) {
   if (now - mine.lastPoll > kLoopGap) mine.began = mine.lastWork = now;
   mine.lastPoll = now;
   // One pass over many handles is not a loop; coming back to the same one is.
-  const bool inLoop =
-      awaited.lastPolled.load(std::memory_order_relaxed) >= mine.began;
+  const bool inLoop = awaited.lastPolled.load(std::memory_order_relaxed) >= mine.began;
   awaited.lastPolled.store(now, std::memory_order_relaxed);
 
-  if (inLoop && options_.cpus <= options_.threads &&
-      awaited.needsOtherCores()) {
-    // A thread that only yields still counts as load, which keeps the peer's
-    // threads off this core.
+  if (inLoop && options_.cpus <= options_.threads && awaited.needsOtherCores()) {
+    // A thread that only yields still counts as load, which keeps the peer's threads off this core.
     expectLongWork();
     handOver();
     events_.sleepUntil(now + kSlice, [&] { return awaited.done(); });
@@ -204,8 +184,7 @@ void Driver::poll(const Awaited& awaited) {
     return;
   }
   if (inLoop) lastLoopPoll_.store(now, std::memory_order_relaxed);
-  if (workSlice(awaited, inLoop ? Effort::Copies : Effort::Messages, now,
-                inLoop)) {
+  if (workSlice(awaited, inLoop ? Effort::Copies : Effort::Messages, now, inLoop)) {
     mine.lastPoll = mine.lastWork = Clock::now();
     ensureProgress();
   } else if (inLoop && now - mine.lastWork > 1us) {
@@ -215,8 +194,7 @@ void Driver::poll(const Awaited& awaited) {
 }
 
 bool Driver::wait(const Awaited& awaited, Instant deadline) {
-  for (Instant now = Clock::now(), lastWork = now; !awaited.done();
-       now = Clock::now()) {
+  for (Instant now = Clock::now(), lastWork = now; !awaited.done(); now = Clock::now()) {
     lastLoopPoll_.store(now, std::memory_order_relaxed);
     if (transports_.progress(Effort::Copies)) {
       lastWork = Clock::now();
@@ -234,8 +212,7 @@ bool Driver::wait(const Awaited& awaited, Instant deadline) {
   expectLongWork();
   if (awaited.isNotification()) countNotificationListeners(+1);
   handOver();
-  const bool done =
-      events_.sleepUntil(deadline, [&] { return awaited.done(); });
+  const bool done = events_.sleepUntil(deadline, [&] { return awaited.done(); });
   if (awaited.isNotification()) countNotificationListeners(-1);
   return done;
 }

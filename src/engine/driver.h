@@ -1,9 +1,8 @@
 // Decides which thread drives the transports.
 //
-// The progress thread does, unless a caller polls in a tight loop. That caller
-// burns a core anyway, so it does the work, and the progress thread stands by
-// on a timer to take over when the loop stops. A caller that polls now and
-// then, as an inference engine does once a step, is never made to copy.
+// The progress thread does, unless a caller polls in a tight loop. That caller burns a core anyway, so it
+// does the work, and the progress thread stands by on a timer to take over when the loop stops. A caller that
+// polls now and then, as an inference engine does once a step, is never made to copy.
 #pragma once
 
 #include <atomic>
@@ -22,11 +21,9 @@ namespace sluice {
 class Awaited {
  public:
   virtual bool done() const = 0;
-  // True while the work is another process's, on cores that a polling caller
-  // competes for.
+  // True while the work is another process's, on cores that a polling caller competes for.
   virtual bool needsOtherCores() const { return false; }
-  // Notifications wake nobody unless asked to, and a poll for them takes in all
-  // that have come.
+  // Notifications wake nobody unless asked to, and a poll for them takes in all that have come.
   virtual bool isNotification() const { return false; }
 
   mutable std::atomic<Instant> lastPolled{};
@@ -39,8 +36,7 @@ class Driver {
  public:
   using Tick = std::function<void(Duration elapsed)>;
 
-  Driver(const Options& options, const Transports& transports, Reactor& reactor,
-         Events& events)
+  Driver(const Options& options, const Transports& transports, Reactor& reactor, Events& events)
       : options_(options),
         transports_(transports),
         reactor_(reactor),
@@ -59,11 +55,9 @@ class Driver {
   // Call after giving a transport work outside of those two.
   void ensureProgress();
 
-  // Works while there is work, then sleeps. Says whether it was done by the
-  // deadline.
+  // Works while there is work, then sleeps. Says whether it was done by the deadline.
   bool wait(const Awaited& awaited, Instant deadline);
-  // The caller is about to sleep, so the progress thread must not count on its
-  // polls.
+  // The caller is about to sleep, so the progress thread must not count on its polls.
   void handOver();
   // While the count is above 0, notifications wake the progress thread.
   void countNotificationListeners(int change);
@@ -79,8 +73,7 @@ class Driver {
   void tickIfDue(Instant now);
   bool callerPolls(Instant now) const;
   void awaitAnswer(const Awaited& request, Instant began);
-  bool workSlice(const Awaited& awaited, Effort effort, Instant began,
-                 bool inLoop);
+  bool workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop);
 
   const Options& options_;
   const Transports& transports_;

@@ -11,8 +11,8 @@
 
 namespace sluice {
 
-// Tells sleeping callers and event descriptors that a request ended or a
-// notification arrived. It costs one load while nobody listens.
+// Tells sleeping callers and event descriptors that a request ended or a notification arrived. It costs one
+// load while nobody listens.
 class Events {
  public:
   // Call after the change, which must be a sequentially consistent store.
@@ -43,9 +43,7 @@ class Events {
   void wakeListeners() {
     {
       const std::lock_guard lock(mutex_);
-      listeners_ -= std::erase_if(subscribers_, [](const auto& subscriber) {
-        return subscriber.expired();
-      });
+      listeners_ -= std::erase_if(subscribers_, [](const auto& subscriber) { return subscriber.expired(); });
       for (const auto& subscriber : subscribers_) {
         if (const auto fd = subscriber.lock()) fd->signal();
       }

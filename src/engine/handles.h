@@ -11,9 +11,8 @@
 
 namespace sluice {
 
-// A number that is used once in a process, so a released or foreign handle is
-// always recognised. The C++ API passes it as a pointer, so it looks like an
-// aligned one.
+// A number that is used once in a process, so a released or foreign handle is always recognised. The C++ API
+// passes it as a pointer, so it looks like an aligned one.
 using Handle = uint64_t;
 
 inline Handle newHandle() {
@@ -55,8 +54,7 @@ class HandleTable {
     const auto found = objects_.find(handle);
     if (found == objects_.end()) {
       fail(NIXL_ERR_INVALID_PARAM, "the {} handle {}", kind_,
-           handle == 0 ? "is null"
-                       : "was released, or belongs to another agent");
+           handle == 0 ? "is null" : "was released, or belongs to another agent");
     }
     return found;
   }

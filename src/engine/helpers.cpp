@@ -14,10 +14,8 @@ std::thread startThread(const char* name, std::function<void()> body) {
     BlockedSignals() {
       sigset_t blocked;
       sigfillset(&blocked);
-      // Blocked faults would kill the process without running its crash
-      // handler.
-      for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS})
-        sigdelset(&blocked, fault);
+      // Blocked faults would kill the process without running its crash handler.
+      for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS}) sigdelset(&blocked, fault);
       pthread_sigmask(SIG_BLOCK, &blocked, &before);
     }
     ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }

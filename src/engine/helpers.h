@@ -20,9 +20,8 @@ class Helpers final : public Crew {
   explicit Helpers(unsigned crewSize) : size_(crewSize) {}
   ~Helpers() { stop(); }
 
-  // They start with the agent and so keep its CPU affinity, whatever the caller
-  // pins itself to later. `work` does one piece of work and says whether there
-  // was one.
+  // They start with the agent and so keep its CPU affinity, whatever the caller pins itself to later. `work`
+  // does one piece of work and says whether there was one.
   void start(const std::function<bool()>& work);
   void stop();
 

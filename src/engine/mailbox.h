@@ -17,21 +17,18 @@ struct Notification {
   std::string message;
   uint64_t repeats;
 };
-using Notifications =
-    std::map<std::string, std::vector<Notification>, std::less<>>;  // by sender
+using Notifications = std::map<std::string, std::vector<Notification>, std::less<>>;  // by sender
 
 // The notifications that have arrived and are unread.
 class Mailbox final : public Inbox {
  public:
-  explicit Mailbox(std::shared_ptr<Events> events)
-      : events_(std::move(events)) {}
+  explicit Mailbox(std::shared_ptr<Events> events) : events_(std::move(events)) {}
 
   void deliver(std::string_view sender, std::string message) override {
     {
       const std::lock_guard lock(mutex_);
       auto from = unread_.find(sender);
-      if (from == unread_.end())
-        from = unread_.emplace(sender, std::vector<Notification>()).first;
+      if (from == unread_.end()) from = unread_.emplace(sender, std::vector<Notification>()).first;
       if (!from->second.empty() && from->second.back().message == message) {
         ++from->second.back().repeats;
       } else {

@@ -11,9 +11,8 @@ constexpr Envelope kEnvelope{"SluiceMD", 1, "the metadata"};
 void requireWithinLimit(uint64_t bytes) {
   if (bytes <= kMaxMetadataBytes) return;
   fail(NIXL_ERR_INVALID_PARAM,
-       "the metadata has {} bytes and the limit is {}: use fewer regions or "
-       "partial metadata",
-       bytes, kMaxMetadataBytes);
+       "the metadata has {} bytes and the limit is {}: use fewer regions or partial metadata", bytes,
+       kMaxMetadataBytes);
 }
 
 }  // namespace
@@ -49,22 +48,19 @@ Metadata Metadata::decode(std::string_view blob) {
   Metadata metadata;
   metadata.instance = reader.get<uint64_t>();
   metadata.name = reader.getText();
-  reader.require(!metadata.name.empty() &&
-                 metadata.name.size() <= kMaxNameBytes);
+  reader.require(!metadata.name.empty() && metadata.name.size() <= kMaxNameBytes);
   if (reader.get<uint8_t>()) {
     Contact& contact = metadata.contact.emplace(Contact{});
     contact.key = reader.get<Token>();
     contact.paths = reader.get<PathSet>();
-    for (uint64_t left = reader.getCount(2 * sizeof(uint64_t)); left > 0;
-         --left) {
+    for (uint64_t left = reader.getCount(2 * sizeof(uint64_t)); left > 0; --left) {
       const std::string transport(reader.getText());
       contact.addresses[transport] = reader.getText();
     }
   }
   metadata.regions.version = reader.get<uint64_t>();
   metadata.regions.complete = reader.get<uint8_t>();
-  metadata.regions.entries.resize(
-      reader.getCount(sizeof(RegionSnapshot::Entry)));
+  metadata.regions.entries.resize(reader.getCount(sizeof(RegionSnapshot::Entry)));
   for (auto& entry : metadata.regions.entries) {
     entry = reader.get<RegionSnapshot::Entry>();
     reader.require(entry.range.len <= UINT64_MAX - entry.range.addr);

@@ -10,8 +10,7 @@
 namespace sluice {
 
 Options Options::read(const nixlAgentConfig& config) {
-  // More threads than this fill a socket's memory bandwidth, and the cores are
-  // the model's.
+  // More threads than this fill a socket's memory bandwidth, and the cores are the model's.
   constexpr unsigned kMostThreadsByDefault = 8;
 
   configureLog();
@@ -25,23 +24,17 @@ Options Options::read(const nixlAgentConfig& config) {
   }
   options.cpus = usableCpus();
   const double threads =
-      settings.number("SLUICE_THREADS", 1, 256)
-          .value_or(std::min(options.cpus, kMostThreadsByDefault));
+      settings.number("SLUICE_THREADS", 1, 256).value_or(std::min(options.cpus, kMostThreadsByDefault));
   options.threads = static_cast<unsigned>(threads);
   if (options.threads != threads)
-    fail(NIXL_ERR_INVALID_PARAM, "SLUICE_THREADS is {}: use a whole number",
-         threads);
+    fail(NIXL_ERR_INVALID_PARAM, "SLUICE_THREADS is {}: use a whole number", threads);
 
-  options.telemetry =
-      settings.flag("NIXL_TELEMETRY_ENABLE").value_or(config.captureTelemetry);
+  options.telemetry = settings.flag("NIXL_TELEMETRY_ENABLE").value_or(config.captureTelemetry);
   if (config.captureTelemetry && !options.telemetry) {
-    log(Level::Warn,
-        "NIXL_TELEMETRY_ENABLE turns off the telemetry that the agent's "
-        "configuration asks for");
+    log(Level::Warn, "NIXL_TELEMETRY_ENABLE turns off the telemetry that the agent's configuration asks for");
   }
   if (config.useListenThread) {
-    log(Level::Warn,
-        "this version has no metadata listener: exchange metadata as bytes");
+    log(Level::Warn, "this version has no metadata listener: exchange metadata as bytes");
   }
   return options;
 }

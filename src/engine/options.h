@@ -6,13 +6,11 @@
 
 namespace sluice {
 
-// What an agent takes from its configuration and the settings, once, when it is
-// created.
+// What an agent takes from its configuration and the settings, once, when it is created.
 struct Options {
   PathPolicy paths;
   Seconds stallTimeout = 30s;
-  Duration spin =
-      50us;  // how long a thread looks for more work before it sleeps
+  Duration spin = 50us;  // how long a thread looks for more work before it sleeps
   unsigned cpus = 1;
   unsigned threads = 1;  // that copy at once
   bool telemetry = false;

@@ -8,8 +8,7 @@ namespace {
 constexpr Duration kKeepUnusedConnection = 5s;
 
 [[noreturn]] void failUnknown(std::string_view name) {
-  fail(NIXL_ERR_NOT_FOUND, "agent {} is unknown: load its metadata first",
-       inQuotes(name));
+  fail(NIXL_ERR_NOT_FOUND, "agent {} is unknown: load its metadata first", inQuotes(name));
 }
 
 }  // namespace
@@ -17,8 +16,7 @@ constexpr Duration kKeepUnusedConnection = 5s;
 std::shared_ptr<Channel> Peer::channel() const {
   if (removed_) {
     fail(NIXL_ERR_NOT_FOUND,
-         "agent {} was removed after this handle was made: load its metadata "
-         "and make a new one",
+         "agent {} was removed after this handle was made: load its metadata and make a new one",
          inQuotes(name_));
   }
   auto channel = channel_.lock();
@@ -37,21 +35,16 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
   if (found == connections_.end() || found->second.channel->lost()) {
     if (!contact) {
       fail(NIXL_ERR_NOT_FOUND,
-           "this partial metadata of agent {} lacks connection data: load some "
-           "that has it first",
+           "this partial metadata of agent {} lacks connection data: load some that has it first",
            inQuotes(name));
     }
     found =
-        connections_
-            .insert_or_assign(
-                instance,
-                Connection{transports_.connect(instance, name, *contact), {}})
+        connections_.insert_or_assign(instance, Connection{transports_.connect(instance, name, *contact), {}})
             .first;
   }
   Connection& connection = found->second;
   auto peer = connection.peer.lock();
-  if (!peer || peer->removed())
-    connection.peer = peer = std::make_shared<Peer>(name, connection.channel);
+  if (!peer || peer->removed()) connection.peer = peer = std::make_shared<Peer>(name, connection.channel);
   connection.unusedFor = {};
   return peer;
 }
@@ -59,16 +52,14 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
 void Peers::load(const Metadata& metadata) {
   if (metadata.instance == host_.identity.instance) {
     fail(NIXL_ERR_INVALID_PARAM,
-         "this is the agent's own metadata; it can reach itself by name "
-         "without loading it");
+         "this is the agent's own metadata; it can reach itself by name without loading it");
   }
   std::unique_lock lock(mutex_);
   auto peer = attach(metadata.instance, metadata.name, metadata.contact);
   if (const auto current = byName_.find(metadata.name);
       current != byName_.end() && peer->gone() && !current->second->gone()) {
     fail(NIXL_ERR_REMOTE_DISCONNECT,
-         "this metadata is of an earlier agent {}, which has ended; the live "
-         "one stays loaded",
+         "this metadata is of an earlier agent {}, which has ended; the live one stays loaded",
          inQuotes(metadata.name));
   }
   lock.unlock();
@@ -88,8 +79,7 @@ void Peers::remove(std::string_view name) {
   const std::lock_guard lock(mutex_);
   const auto found = byName_.find(name);
   if (found == byName_.end()) {
-    if (name == host_.identity.name)
-      fail(NIXL_ERR_INVALID_PARAM, "an agent cannot remove itself");
+    if (name == host_.identity.name) fail(NIXL_ERR_INVALID_PARAM, "an agent cannot remove itself");
     failUnknown(name);
   }
   peer = std::move(found->second);
@@ -99,12 +89,10 @@ void Peers::remove(std::string_view name) {
 
 std::shared_ptr<Peer> Peers::lookUp(std::string_view name) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = byName_.find(name); found != byName_.end())
-    return found->second;
+  if (const auto found = byName_.find(name); found != byName_.end()) return found->second;
   if (name != host_.identity.name) return nullptr;
   if (!self_) {
-    self_ = attach(host_.identity.instance, host_.identity.name,
-                   transports_.contact());
+    self_ = attach(host_.identity.instance, host_.identity.name, transports_.contact());
     selfAddress_ = self_.get();
   }
   return self_;
@@ -137,8 +125,7 @@ void Peers::forgetIfGone(const Peer& peer) {
   if (!peer.gone()) return;
   const std::lock_guard lock(mutex_);
   const auto found = byName_.find(peer.name());
-  if (found != byName_.end() && found->second.get() == &peer)
-    byName_.erase(found);
+  if (found != byName_.end() && found->second.get() == &peer) byName_.erase(found);
 }
 
 void Peers::tick(Duration elapsed) {
@@ -148,14 +135,12 @@ void Peers::tick(Duration elapsed) {
     for (auto next = connections_.begin(); next != connections_.end();) {
       Connection& connection = next->second;
       const auto peer = connection.peer.lock();
-      connection.unusedFor =
-          peer && !peer->removed() ? 0s : connection.unusedFor + elapsed;
+      connection.unusedFor = peer && !peer->removed() ? 0s : connection.unusedFor + elapsed;
       if (connection.unusedFor > 0s) {
         const Channel::Health health = connection.channel->health();
         if (health.sending || health.moving) connection.unusedFor = {};
       }
-      if (connection.channel->lost() ||
-          connection.unusedFor > kKeepUnusedConnection) {
+      if (connection.channel->lost() || connection.unusedFor > kKeepUnusedConnection) {
         ended.push_back(std::move(connection));
         next = connections_.erase(next);
       } else {
@@ -172,8 +157,7 @@ void Peers::tick(Duration elapsed) {
 std::vector<std::shared_ptr<Channel>> Peers::channels() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<Channel>> channels;
-  for (const auto& [instance, connection] : connections_)
-    channels.push_back(connection.channel);
+  for (const auto& [instance, connection] : connections_) channels.push_back(connection.channel);
   return channels;
 }
 

@@ -13,8 +13,7 @@
 
 namespace sluice {
 
-// One instance of an agent, from the loading of its metadata until its removal.
-// Handles are bound to it.
+// One instance of an agent, from the loading of its metadata until its removal. Handles are bound to it.
 class Peer {
  public:
   Peer(std::string name, const std::shared_ptr<Channel>& channel)
@@ -33,8 +32,7 @@ class Peer {
 
  private:
   const std::string name_;
-  const std::weak_ptr<Channel>
-      channel_;  // weak, so that old handles hold nothing of a dead peer
+  const std::weak_ptr<Channel> channel_;  // weak, so that old handles hold nothing of a dead peer
   PeerRegions regions_;
   std::atomic<bool> removed_{false};
 };
@@ -42,15 +40,13 @@ class Peer {
 // The agents whose metadata is loaded, and the connections to them.
 class Peers {
  public:
-  Peers(const Host& host, const Transports& transports)
-      : host_(host), transports_(transports) {}
+  Peers(const Host& host, const Transports& transports) : host_(host), transports_(transports) {}
 
   // Changes nothing if it throws.
   void load(const Metadata& metadata);
   void remove(std::string_view name);
 
-  // The instance loaded last under this name, or else this agent itself. Throws
-  // if there is none.
+  // The instance loaded last under this name, or else this agent itself. Throws if there is none.
   std::shared_ptr<Peer> get(std::string_view name);
   // The same, but null if there is none or it is gone.
   std::shared_ptr<Peer> find(std::string_view name);
@@ -65,8 +61,7 @@ class Peers {
   std::vector<std::shared_ptr<Channel>> channels() const;
 
  private:
-  // It outlasts its peer's removal, since clients remove and add a peer for
-  // every tensor.
+  // It outlasts its peer's removal, since clients remove and add a peer for every tensor.
   struct Connection {
     std::shared_ptr<Channel> channel;
     std::weak_ptr<Peer> peer;

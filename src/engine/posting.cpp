@@ -18,22 +18,18 @@ void Posting::finish(const Outcome& outcome) {
     }
     return;
   }
-  // The caller may have reused the memory since it cancelled, so the bytes that
-  // moved mean nothing.
+  // The caller may have reused the memory since it cancelled, so the bytes that moved mean nothing.
   end(phase == Phase::Canceling ? canceled() : outcome);
 }
 
 void Posting::cancel() {
   Phase phase = Phase::Moving;
-  if (!phase_.compare_exchange_strong(phase, Phase::Canceling) &&
-      phase >= Phase::Ending)
-    return;
+  if (!phase_.compare_exchange_strong(phase, Phase::Canceling) && phase >= Phase::Ending) return;
   if (const auto channel = peer_->channelIfAny()) channel->cancel(*this);
 }
 
 void Posting::abandon(const Outcome& why) {
-  // Claimed first, so that the transport's own word of the cancellation does
-  // not become the outcome.
+  // Claimed first, so that the transport's own word of the cancellation does not become the outcome.
   if (!claimEnd()) return;
   if (const auto channel = peer_->channelIfAny()) channel->cancel(*this);
   publish(why);

@@ -14,16 +14,12 @@ namespace sluice {
 // Null for no notification; an empty one is still sent.
 using Message = std::shared_ptr<const std::string>;
 
-// One post of a request: its data, then its notification, then its status.
-// The notification is sent from here, once the data is known to be in place and
-// the request to stand.
-class Posting final : public Transfer,
-                      public Awaited,
-                      public std::enable_shared_from_this<Posting> {
+// One post of a request: its data, then its notification, then its status. The notification is sent from
+// here, once the data is known to be in place and the request to stand.
+class Posting final : public Transfer, public Awaited, public std::enable_shared_from_this<Posting> {
  public:
-  Posting(nixl_xfer_op_t operation, std::shared_ptr<const Batch> what,
-          uint64_t checked, std::shared_ptr<Peer> peer, Message notification,
-          Events& events, bool timed)
+  Posting(nixl_xfer_op_t operation, std::shared_ptr<const Batch> what, uint64_t checked,
+          std::shared_ptr<Peer> peer, Message notification, Events& events, bool timed)
       : Transfer(operation, std::move(what), checked),
         peer_(std::move(peer)),
         notification_(std::move(notification)),

@@ -4,23 +4,19 @@
 
 namespace sluice {
 
-Request::Request(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer,
-                 Message notification)
+Request::Request(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer, Message notification)
     : op_(op),
       batch_(std::make_shared<const Batch>(std::move(batch))),
       peer_(std::move(peer)),
       notification_(std::move(notification)),
       checkedAt_(batch_->oldestStamp(kLocal)) {}
 
-std::shared_ptr<Posting> Request::post(std::optional<Message> notification,
-                                       const Host& host, Events& events,
+std::shared_ptr<Posting> Request::post(std::optional<Message> notification, const Host& host, Events& events,
                                        bool timed) {
   const std::lock_guard lock(mutex_);
   if (retired_) fail(NIXL_ERR_INVALID_PARAM, "the request handle was released");
   if (posting_ && !posting_->done()) {
-    fail(NIXL_ERR_REPOST_ACTIVE,
-         "the request is still running: wait until it ends before posting it "
-         "again");
+    fail(NIXL_ERR_REPOST_ACTIVE, "the request is still running: wait until it ends before posting it again");
   }
   if (timed) postBegan_ = postReturned_ = Clock::now();
   if (notification) notification_ = std::move(*notification);
@@ -29,12 +25,11 @@ std::shared_ptr<Posting> Request::post(std::optional<Message> notification,
   Outcome refused;
   if (host.regions->lastRemoval() > checkedAt_) {
     const RegionMap::Pin pin = host.regions->pin();
-    refused = stillRegistered(*batch_, batch_->whole(), kLocal, *host.regions,
-                              checkedAt_, host.identity.name);
+    refused =
+        stillRegistered(*batch_, batch_->whole(), kLocal, *host.regions, checkedAt_, host.identity.name);
     if (refused.ok()) checkedAt_ = host.regions->lastRemoval();
   }
-  posting_ = std::make_shared<Posting>(op_, batch_, checkedAt_, peer_,
-                                       notification_, events, timed);
+  posting_ = std::make_shared<Posting>(op_, batch_, checkedAt_, peer_, notification_, events, timed);
   try {
     const auto channel = peer_->channel();
     refused.check();
@@ -72,14 +67,12 @@ bool Request::watchForStall(Duration elapsed, Seconds limit) {
   if (posting_->done()) return watched_ = false;
   const auto channel = peer_->channelIfAny();
   const uint64_t pulse = channel ? channel->health().pulse : 0;
-  const bool moved = std::exchange(peerPulse_, pulse) != pulse ||
-                     posting_->awaits == Transfer::Awaits::Us;
+  const bool moved = std::exchange(peerPulse_, pulse) != pulse || posting_->awaits == Transfer::Awaits::Us;
   stalledFor_ = moved ? 0s : stalledFor_ + elapsed;
   if (stalledFor_ >= limit) {
     posting_->abandon({NIXL_ERR_REMOTE_DISCONNECT,
-                       fmt::format("agent {} has made no progress for {} s "
-                                   "(SLUICE_STALL_TIMEOUT); its metadata stays "
-                                   "loaded, so post again once it is back",
+                       fmt::format("agent {} has made no progress for {} s (SLUICE_STALL_TIMEOUT); its "
+                                   "metadata stays loaded, so post again once it is back",
                                    inQuotes(peer_->name()), limit.count())});
   }
   return true;
@@ -90,8 +83,7 @@ Route Request::explain() const {
   const uint32_t route = posting_ ? posting_->route.load() : 0;
   lock.unlock();
   const auto channel = peer_->channel();
-  if (batch_->bytes() == 0)
-    return {"none", "the request has no bytes to move", 0s};
+  if (batch_->bytes() == 0) return {"none", "the request has no bytes to move", 0s};
   return channel->explain(op_, *batch_, route);
 }
 
@@ -101,12 +93,10 @@ nixl_xfer_telem_t Request::telemetry() const {
   if (!posting_->done()) fail(NIXL_IN_PROG, "the request is still running");
   posting_->outcome().check();
   const auto since = [&](Instant moment) {
-    return std::max<chrono_period_us_t>(
-        std::chrono::ceil<chrono_period_us_t>(moment - postBegan_), 1us);
+    return std::max<chrono_period_us_t>(std::chrono::ceil<chrono_period_us_t>(moment - postBegan_), 1us);
   };
-  return {postBegan_, since(postReturned_),
-          since(std::max(posting_->endedAt(), postReturned_)), batch_->bytes(),
-          batch_->descriptorCount()};
+  return {postBegan_, since(postReturned_), since(std::max(posting_->endedAt(), postReturned_)),
+          batch_->bytes(), batch_->descriptorCount()};
 }
 
 }  // namespace sluice

@@ -13,14 +13,12 @@ namespace sluice {
 // What a request handle stands for: a batch, a peer and the latest post.
 class Request {
  public:
-  Request(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer,
-          Message notification);
+  Request(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer, Message notification);
 
-  // A `notification` replaces the stored one for good. Unless the request is
-  // still running, a failure becomes the posting's outcome, so that the next
-  // poll gives it too: clients ignore what a post returns.
-  std::shared_ptr<Posting> post(std::optional<Message> notification,
-                                const Host& host, Events& events, bool timed);
+  // A `notification` replaces the stored one for good. Unless the request is still running, a failure becomes
+  // the posting's outcome, so that the next poll gives it too: clients ignore what a post returns.
+  std::shared_ptr<Posting> post(std::optional<Message> notification, const Host& host, Events& events,
+                                bool timed);
   void notePostReturned();
 
   // Throws NIXL_ERR_NOT_POSTED if there is none.
@@ -29,8 +27,8 @@ class Request {
   // Ends a post in flight at once, and refuses new ones.
   void retire(const Outcome& why);
 
-  // Counts the time in which the peer has made no progress, and abandons the
-  // post when there is too much. False once no post is in flight.
+  // Counts the time in which the peer has made no progress, and abandons the post when there is too much.
+  // False once no post is in flight.
   bool watchForStall(Duration elapsed, Seconds limit);
   // True if the caller must now see to it that watchForStall is called.
   bool startWatch() { return !watched_.load() && !watched_.exchange(true); }

@@ -16,33 +16,28 @@ void Transports::create(const Host& host) {
 
 Contact Transports::contact() const {
   Contact contact{host_->identity.key, host_->paths.allowed, {}};
-  for (const Entry& entry : entries_)
-    contact.addresses[entry.name] = entry.transport->address();
+  for (const Entry& entry : entries_) contact.addresses[entry.name] = entry.transport->address();
   return contact;
 }
 
-std::shared_ptr<Channel> Transports::connect(uint64_t instance,
-                                             const std::string& name,
+std::shared_ptr<Channel> Transports::connect(uint64_t instance, const std::string& name,
                                              const Contact& contact) const {
   const Identity peer{instance, name, contact.key};
   for (const Entry& entry : entries_) {
     const auto address = contact.addresses.find(entry.name);
     if (address == contact.addresses.end()) continue;
-    if (auto channel = entry.transport->connect(
-            peer, contact.paths & host_->paths.allowed, address->second))
+    if (auto channel = entry.transport->connect(peer, contact.paths & host_->paths.allowed, address->second))
       return channel;
   }
   fail(NIXL_ERR_NOT_SUPPORTED,
-       "agent {} is on another host or in another network namespace, and this "
-       "version has no path between "
+       "agent {} is on another host or in another network namespace, and this version has no path between "
        "those",
        inQuotes(name));
 }
 
 bool Transports::hasWork() const {
-  return std::any_of(entries_.begin(), entries_.end(), [](const Entry& entry) {
-    return entry.transport->hasWork();
-  });
+  return std::any_of(entries_.begin(), entries_.end(),
+                     [](const Entry& entry) { return entry.transport->hasWork(); });
 }
 
 }  // namespace sluice

@@ -15,13 +15,11 @@ class Transports {
 
   Contact contact() const;
   // Through the first transport that reaches the peer.
-  std::shared_ptr<Channel> connect(uint64_t instance, const std::string& name,
-                                   const Contact& contact) const;
+  std::shared_ptr<Channel> connect(uint64_t instance, const std::string& name, const Contact& contact) const;
 
   bool progress(Effort effort) const {
     bool worked = false;
-    for (const Entry& entry : entries_)
-      worked |= entry.transport->progress(effort);
+    for (const Entry& entry : entries_) worked |= entry.transport->progress(effort);
     return worked;
   }
   bool hasWork() const;

@@ -17,9 +17,7 @@ class Allocation {
   explicit Allocation(SharedMemory memory);
   ~Allocation();
 
-  uint64_t id() const {
-    return id_;
-  }  // never 0, and never used again in this process
+  uint64_t id() const { return id_; }  // never 0, and never used again in this process
   const SharedMemory& memory() const { return memory_; }
 
  private:

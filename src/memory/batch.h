@@ -1,5 +1,4 @@
-// A batch is what one request moves: pairs of equally long ranges, here and at
-// the peer.
+// A batch is what one request moves: pairs of equally long ranges, here and at the peer.
 #pragma once
 
 #include <algorithm>
@@ -43,8 +42,7 @@ struct Cursor {
   uint64_t passed = 0;  // in the batch
 };
 
-// The bytes that one thread copies in one go. Its pieces are segments, cut to
-// fit.
+// The bytes that one thread copies in one go. Its pieces are segments, cut to fit.
 struct Chunk {
   static constexpr size_t kMaxPieces = 1000;  // leaves room below IOV_MAX
   Cursor from;
@@ -54,10 +52,9 @@ struct Chunk {
 class Batch {
  public:
   Batch() = default;
-  // Pairs the picked blocks. With `merge`, neighbours that touch on both sides
-  // become one segment.
-  Batch(const PreparedList& local, const Indices& localIndices,
-        const PreparedList& remote, const Indices& remoteIndices, bool merge);
+  // Pairs the picked blocks. With `merge`, neighbours that touch on both sides become one segment.
+  Batch(const PreparedList& local, const Indices& localIndices, const PreparedList& remote,
+        const Indices& remoteIndices, bool merge);
 
   void reserve(size_t segments);
   // A group needs at least one segment.
@@ -72,24 +69,16 @@ class Batch {
 
   std::span<const Segment> segments() const { return segments_; }
   std::span<const Group> groups() const { return groups_; }
-  const Segment& firstOf(size_t group) const {
-    return segments_[group == 0 ? 0 : groups_[group - 1].end];
-  }
+  const Segment& firstOf(size_t group) const { return segments_[group == 0 ? 0 : groups_[group - 1].end]; }
   uint64_t bytes() const { return bytes_; }
-  size_t descriptorCount() const {
-    return segments_.size() + emptyDescriptors_;
-  }
-  uint64_t meanBlockBytes() const {
-    return bytes_ / std::max<size_t>(segments_.size(), 1);
-  }
+  size_t descriptorCount() const { return segments_.size() + emptyDescriptors_; }
+  uint64_t meanBlockBytes() const { return bytes_ / std::max<size_t>(segments_.size(), 1); }
 
   uint64_t oldestStamp(Side side) const;
-  bool allAllocated(
-      Side side) const;  // all of that side is memory from sluice::allocate
+  bool allAllocated(Side side) const;  // all of that side is memory from sluice::allocate
 
   Chunk whole() const { return {{}, bytes_}; }
-  // The next chunk, of at most `maxBytes` and kMaxPieces. Moves the cursor past
-  // it.
+  // The next chunk, of at most `maxBytes` and kMaxPieces. Moves the cursor past it.
   Chunk take(Cursor& cursor, uint64_t maxBytes) const;
 
   // Calls visit(piece, group number) in order.
@@ -100,16 +89,13 @@ class Batch {
       if (at.segment == groups_[at.group].end) ++at.group;
       const Segment& segment = segments_[at.segment];
       const uint64_t len = std::min(segment.len - at.offset, left);
-      visit(Segment{segment.local + at.offset, segment.remote + at.offset, len},
-            at.group);
+      visit(Segment{segment.local + at.offset, segment.remote + at.offset, len}, at.group);
       left -= len;
     }
   }
 
-  // The first piece whose `side` the regions no longer admit. Needs a pin on
-  // them.
-  std::optional<Range> firstRefused(const Chunk& chunk, Side side,
-                                    const OwnRegions& regions) const;
+  // The first piece whose `side` the regions no longer admit. Needs a pin on them.
+  std::optional<Range> firstRefused(const Chunk& chunk, Side side, const OwnRegions& regions) const;
 
  private:
   void count(uint64_t len) {

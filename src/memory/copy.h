@@ -19,9 +19,7 @@ struct Piece {
 // The pieces of one chunk.
 class PieceList {
  public:
-  void add(std::byte* to, const std::byte* from, size_t len) {
-    pieces_[count_++] = {to, from, len};
-  }
+  void add(std::byte* to, const std::byte* from, size_t len) { pieces_[count_++] = {to, from, len}; }
   std::span<const Piece> pieces() const { return {pieces_.data(), count_}; }
 
  private:
@@ -37,8 +35,8 @@ enum class Stores {
 // How to store the bytes of a batch of this size at their destination.
 Stores storesFor(uint64_t batchBytes);
 
-// Fetches the coming pieces while it copies the current one. Later stores are
-// ordered after its own. False if some of the memory is unmapped or read-only.
+// Fetches the coming pieces while it copies the current one. Later stores are ordered after its own. False if
+// some of the memory is unmapped or read-only.
 [[nodiscard]] bool copyPieces(std::span<const Piece> pieces, Stores stores);
 
 }  // namespace sluice

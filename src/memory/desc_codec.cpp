@@ -38,8 +38,7 @@ template <class Desc>
 nixlDescList<Desc> decodeDescs(std::string_view bytes) {
   if (bytes.size() > 16 * kKiB) expectLongWork();
   Reader reader = kEnvelope.open(bytes);
-  if (reader.get<uint8_t>() != kKind<Desc>)
-    fail(NIXL_ERR_MISMATCH, "{} is of another kind", kEnvelope.what);
+  if (reader.get<uint8_t>() != kKind<Desc>) fail(NIXL_ERR_MISMATCH, "{} is of another kind", kEnvelope.what);
   const auto type = reader.get<uint8_t>();
   const uint64_t count = reader.getCount(sizeof(nixlBasicDesc));
   reader.require(type <= FILE_SEG && count <= kMaxDescriptors);

@@ -11,8 +11,7 @@ namespace sluice {
 template <class Desc>
 std::string encodeDescs(const nixlDescList<Desc>& list);
 
-// Throws NIXL_ERR_MISMATCH for bytes that are cut, damaged or another kind of
-// list.
+// Throws NIXL_ERR_MISMATCH for bytes that are cut, damaged or another kind of list.
 template <class Desc>
 nixlDescList<Desc> decodeDescs(std::string_view bytes);
 

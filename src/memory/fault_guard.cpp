@@ -15,12 +15,9 @@ struct sigaction beforeBus;
 void onFault(int signal, siginfo_t* info, void* context) {
   if (activeGuard) siglongjmp(*activeGuard, 1);
   const struct sigaction& before = signal == SIGSEGV ? beforeSegv : beforeBus;
-  if (before.sa_flags & SA_SIGINFO)
-    return before.sa_sigaction(signal, info, context);
-  if (before.sa_handler != SIG_DFL && before.sa_handler != SIG_IGN)
-    return before.sa_handler(signal);
-  // A real fault comes again on return, with its own registers for the core
-  // dump.
+  if (before.sa_flags & SA_SIGINFO) return before.sa_sigaction(signal, info, context);
+  if (before.sa_handler != SIG_DFL && before.sa_handler != SIG_IGN) return before.sa_handler(signal);
+  // A real fault comes again on return, with its own registers for the core dump.
   sigaction(signal, &before, nullptr);
   if (info->si_code <= 0) raise(signal);
 }

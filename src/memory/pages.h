@@ -11,13 +11,12 @@ uint64_t pageSize();
 // False if part of the range is not in this process's address space.
 bool isMapped(uint64_t addr, uint64_t len);
 
-// For a large array that is about to be filled: most of that time would go to
-// page faults.
+// For a large array that is about to be filled: most of that time would go to page faults.
 void preferHugePages(const void* data, size_t bytes);
 
 inline std::byte* pointerTo(uint64_t addr) {
-  return reinterpret_cast<std::byte*>(
-      addr);  // NOLINT(performance-no-int-to-ptr): descriptors hold integers
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): descriptors hold integers
+  return reinterpret_cast<std::byte*>(addr);
 }
 inline uint64_t addressOf(const void* pointer) {
   return reinterpret_cast<uint64_t>(pointer);

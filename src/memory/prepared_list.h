@@ -17,21 +17,17 @@ void requireDescriptorCount(size_t count);
 struct FirstIndices {
   size_t count;
   size_t size() const { return count; }
-  int64_t operator[](size_t position) const {
-    return static_cast<int64_t>(position);
-  }
+  int64_t operator[](size_t position) const { return static_cast<int64_t>(position); }
 };
 
-using Indices = std::variant<std::span<const int32_t>, std::span<const int64_t>,
-                             FirstIndices>;
+using Indices = std::variant<std::span<const int32_t>, std::span<const int64_t>, FirstIndices>;
 
 inline size_t countOf(const Indices& indices) {
   return std::visit([](const auto& picked) { return picked.size(); }, indices);
 }
 
-// A descriptor list that was checked once against registered regions. Evenly
-// spaced blocks are kept as runs, which cost nothing per block; others take 16
-// bytes each, or 20 if their origins differ.
+// A descriptor list that was checked once against registered regions. Evenly spaced blocks are kept as runs,
+// which cost nothing per block; others take 16 bytes each, or 20 if their origins differ.
 class PreparedList {
  public:
   struct Block {
@@ -40,21 +36,17 @@ class PreparedList {
     uint32_t origin;
   };
 
-  // Both throw NIXL_ERR_NOT_FOUND for a descriptor outside the regions; `peer`
-  // is their owner, or empty for us.
-  PreparedList(std::span<const nixlBasicDesc> descs, const RegionMap& regions,
-               std::string_view peer);
-  PreparedList(std::span<const nixlStrideDesc> descs, const RegionMap& regions,
-               std::string_view peer);
+  // Both throw NIXL_ERR_NOT_FOUND for a descriptor outside the regions; `peer` is their owner, or empty for
+  // us.
+  PreparedList(std::span<const nixlBasicDesc> descs, const RegionMap& regions, std::string_view peer);
+  PreparedList(std::span<const nixlStrideDesc> descs, const RegionMap& regions, std::string_view peer);
 
   size_t size() const { return size_; }
   const Origin& origin(uint32_t number) const { return origins_[number]; }
   size_t footprint() const;  // bytes held
 
-  // Fills `out` with the blocks that the indices from position `first` on name.
-  // `side` is for the error.
-  void gather(const Indices& indices, size_t first, std::span<Block> out,
-              const char* side) const;
+  // Fills `out` with the blocks that the indices from position `first` on name. `side` is for the error.
+  void gather(const Indices& indices, size_t first, std::span<Block> out, const char* side) const;
 
  private:
   class Locator;
@@ -79,8 +71,7 @@ class PreparedList {
   std::vector<Origin> origins_;
 
   std::vector<Run> runs_;
-  std::vector<uint32_t>
-      runOfBucket_;  // the run that holds index (bucket << bucketShift_)
+  std::vector<uint32_t> runOfBucket_;  // the run that holds index (bucket << bucketShift_)
   unsigned bucketShift_ = 0;
 
   std::vector<Entry> entries_;

@@ -14,8 +14,8 @@ namespace sluice {
 using Range = nixlBasicDesc;
 
 struct Region {
-  // A version of the owner's table: for the owner, the one that added the
-  // region; for a peer, the latest that is known to have held it.
+  // A version of the owner's table: for the owner, the one that added the region; for a peer, the latest that
+  // is known to have held it.
   uint64_t stamp = 0;
   uint64_t allocation = 0;  // the Allocation's id, or 0 for ordinary memory
   // For the owner alone:
@@ -23,9 +23,8 @@ struct Region {
   std::shared_ptr<Allocation> keptAlive;
 };
 
-// Regions that may overlap, searchable by the bytes they cover. They are filed
-// by the magnitude of their length, which bounds how far before a range a
-// region that covers it can start.
+// Regions that may overlap, searchable by the bytes they cover. They are filed by the magnitude of their
+// length, which bounds how far before a range a region that covers it can start.
 class RegionIndex {
  public:
   Region& operator[](const Range& range) {
@@ -44,8 +43,7 @@ class RegionIndex {
   template <class Predicate>
   void eraseIf(Predicate doomed) {
     for (auto& shelf : shelves_)
-      std::erase_if(shelf,
-                    [&](const auto& entry) { return doomed(entry.second); });
+      std::erase_if(shelf, [&](const auto& entry) { return doomed(entry.second); });
   }
 
   template <class Visit>
@@ -57,16 +55,13 @@ class RegionIndex {
 
   template <class Visit>
   void forEachCovering(const Range& query, Visit visit) const {
-    for (uint64_t left = used_ >> shelfOf(query.len) << shelfOf(query.len);
-         left != 0; left &= left - 1) {
+    for (uint64_t left = used_ >> shelfOf(query.len) << shelfOf(query.len); left != 0; left &= left - 1) {
       const int number = std::countr_zero(left);
       const uint64_t longest = UINT64_MAX >> (63 - number);
       const auto& shelf = shelves_[number];
-      for (auto entry = shelf.upper_bound({query.addr, SIZE_MAX, query.devId});
-           entry != shelf.begin();) {
+      for (auto entry = shelf.upper_bound({query.addr, SIZE_MAX, query.devId}); entry != shelf.begin();) {
         const auto& [range, region] = *--entry;
-        if (range.devId != query.devId || query.addr - range.addr > longest)
-          break;
+        if (range.devId != query.devId || query.addr - range.addr > longest) break;
         if (range.covers(query)) visit(range, region);
       }
     }

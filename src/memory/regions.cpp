@@ -11,22 +11,18 @@ namespace {
 
 void requireMapped(std::span<const nixlBlobDesc> ranges) {
   for (size_t first = 0, next = 0; first < ranges.size(); first = next) {
-    // Neighbours are checked in one system call, as clients register caches
-    // page by page.
+    // Neighbours are checked in one system call, as clients register caches page by page.
     uint64_t end = ranges[first].addr;
     for (; next < ranges.size() && ranges[next].addr == end; ++next) {
       if (__builtin_add_overflow(end, ranges[next].len, &end)) {
-        fail(NIXL_ERR_INVALID_PARAM,
-             "descriptor {} {} runs past the end of the address space", next,
+        fail(NIXL_ERR_INVALID_PARAM, "descriptor {} {} runs past the end of the address space", next,
              describe(ranges[next]));
       }
     }
     if (isMapped(ranges[first].addr, end - ranges[first].addr)) continue;
     for (size_t i = first; i < next; ++i) {
       if (!isMapped(ranges[i].addr, ranges[i].len)) {
-        fail(NIXL_ERR_BACKEND,
-             "descriptor {} {} is not memory of this process: check its "
-             "address and length",
+        fail(NIXL_ERR_BACKEND, "descriptor {} {} is not memory of this process: check its address and length",
              i, describe(ranges[i]));
       }
     }
@@ -34,27 +30,22 @@ void requireMapped(std::span<const nixlBlobDesc> ranges) {
 }
 
 [[noreturn]] void failUnregistered(size_t index, const Range& range) {
-  fail(NIXL_ERR_NOT_FOUND,
-       "descriptor {} {} is not registered with exactly this address, length "
-       "and device",
+  fail(NIXL_ERR_NOT_FOUND, "descriptor {} {} is not registered with exactly this address, length and device",
        index, describe(range));
 }
 
 }  // namespace
 
 std::string describe(const Range& range) {
-  return fmt::format("(address {:#x}, {} bytes, device {})", range.addr,
-                     range.len, range.devId);
+  return fmt::format("(address {:#x}, {} bytes, device {})", range.addr, range.len, range.devId);
 }
 
 std::optional<Located> RegionMap::locate(const Range& range) const {
   std::optional<Located> best;
-  index_.forEachCovering(
-      range, [&](const Range& covering, const Region& region) {
-        const uint64_t stamp = std::max(region.stamp, version_);
-        if (!best || stamp >= best->origin.stamp)
-          best = {covering, {covering.devId, stamp, region.allocation}};
-      });
+  index_.forEachCovering(range, [&](const Range& covering, const Region& region) {
+    const uint64_t stamp = std::max(region.stamp, version_);
+    if (!best || stamp >= best->origin.stamp) best = {covering, {covering.devId, stamp, region.allocation}};
+  });
   return best;
 }
 
@@ -72,14 +63,12 @@ void OwnRegions::add(std::span<const nixlBlobDesc> ranges) {
 }
 
 void OwnRegions::remove(std::span<const nixlBlobDesc> ranges) {
-  std::vector<std::shared_ptr<Allocation>>
-      released;  // freed after the lock, as that can take long
+  std::vector<std::shared_ptr<Allocation>> released;  // freed after the lock, as that can take long
   const std::lock_guard lock(mutex_);
   for (size_t i = 0; i < ranges.size(); ++i) {
     const Region* region = index_.exact(ranges[i]);
     if (!region || region->registrations == 0) {
-      for (const Range& earlier : ranges.first(i))
-        ++index_[earlier].registrations;
+      for (const Range& earlier : ranges.first(i)) ++index_[earlier].registrations;
       failUnregistered(i, ranges[i]);
     }
     --index_[ranges[i]].registrations;
@@ -109,11 +98,9 @@ RegionSnapshot OwnRegions::snapshot() const {
   return snapshot;
 }
 
-RegionSnapshot OwnRegions::snapshot(
-    std::span<const nixlBlobDesc> ranges) const {
+RegionSnapshot OwnRegions::snapshot(std::span<const nixlBlobDesc> ranges) const {
   const Pin pinned = pin();
-  RegionSnapshot snapshot{
-      .version = version_, .complete = false, .entries = {}};
+  RegionSnapshot snapshot{.version = version_, .complete = false, .entries = {}};
   for (size_t i = 0; i < ranges.size(); ++i) {
     const Region* region = index_.exact(ranges[i]);
     if (!region) failUnregistered(i, ranges[i]);
@@ -127,16 +114,14 @@ bool OwnRegions::Gate::search(Range range, uint64_t stamp) {
   // Merged neighbours may span adjacent regions, so walk from one to the next.
   while (range.len > 0) {
     uint64_t reach = 0;
-    regions_.index_.forEachCovering(
-        {range.addr, 1, range.devId},
-        [&](const Range& covering, const Region& region) {
-          const uint64_t remaining =
-              covering.len - (range.addr - covering.addr);
-          if (region.stamp > stamp || remaining <= reach) return;
-          reach = remaining;
-          recent_ = covering;
-          recentStamp_ = region.stamp;
-        });
+    regions_.index_.forEachCovering({range.addr, 1, range.devId},
+                                    [&](const Range& covering, const Region& region) {
+                                      const uint64_t remaining = covering.len - (range.addr - covering.addr);
+                                      if (region.stamp > stamp || remaining <= reach) return;
+                                      reach = remaining;
+                                      recent_ = covering;
+                                      recentStamp_ = region.stamp;
+                                    });
     if (reach == 0) return false;
     range.addr += reach;
     range.len -= std::min(reach, range.len);

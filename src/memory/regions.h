@@ -1,11 +1,9 @@
 // Registered memory, as its owner and as a peer know it.
 //
-// Every change to an owner's table raises its version. A checked descriptor
-// carries a stamp: a version in which its bytes were registered. The owner
-// admits it if a region that is no younger than the stamp still covers them. So
-// bytes that were deregistered stay out of an old handle's reach, even if the
-// address is registered again, and those of any region that it knew stay within
-// it.
+// Every change to an owner's table raises its version. A checked descriptor carries a stamp: a version in
+// which its bytes were registered. The owner admits it if a region that is no younger than the stamp still
+// covers them. So bytes that were deregistered stay out of an old handle's reach, even if the address is
+// registered again, and those of any region that it knew stay within it.
 #pragma once
 
 #include <atomic>
@@ -42,8 +40,7 @@ struct RegionSnapshot {
     uint64_t allocation;
   };
   uint64_t version = 0;
-  bool complete =
-      false;  // if so, a region that is not listed was gone by this version
+  bool complete = false;  // if so, a region that is not listed was gone by this version
   std::vector<Entry> entries;
 };
 
@@ -51,8 +48,7 @@ std::string describe(const Range& range);
 
 class RegionMap {
  public:
-  // While one is held, no region comes or goes. Copies hold one for a chunk at
-  // a time.
+  // While one is held, no region comes or goes. Copies hold one for a chunk at a time.
   using Pin = std::shared_lock<SharedMutex>;
   Pin pin() const { return Pin(mutex_); }
 
@@ -62,14 +58,12 @@ class RegionMap {
  protected:
   mutable SharedMutex mutex_;
   RegionIndex index_;
-  uint64_t version_ = 0;  // every region here is known to have been there in
-                          // this version or a later one
+  uint64_t version_ = 0;  // every region here is known to have been there in this version or a later one
 };
 
 class OwnRegions : public RegionMap {
  public:
-  // Both change all of the ranges or, if they throw, none. A range may be added
-  // more than once.
+  // Both change all of the ranges or, if they throw, none. A range may be added more than once.
   void add(std::span<const nixlBlobDesc> ranges);
   void remove(std::span<const nixlBlobDesc> ranges);
   // Admits nothing from now on.
@@ -82,14 +76,12 @@ class OwnRegions : public RegionMap {
   uint64_t lastRemoval() const { return lastRemoval_.load(); }
   bool closed() const { return lastRemoval() == UINT64_MAX; }
 
-  // Checks ranges against the table, quickly while they stay in one region.
-  // Needs a pin.
+  // Checks ranges against the table, quickly while they stay in one region. Needs a pin.
   class Gate {
    public:
     explicit Gate(const OwnRegions& regions) : regions_(regions) {}
     bool admits(const Range& range, uint64_t stamp) {
-      return (recent_.covers(range) && recentStamp_ <= stamp) ||
-             search(range, stamp);
+      return (recent_.covers(range) && recentStamp_ <= stamp) || search(range, stamp);
     }
 
    private:
@@ -106,8 +98,7 @@ class OwnRegions : public RegionMap {
 
 class PeerRegions : public RegionMap {
  public:
-  // The result does not depend on the order in which snapshots come, or on
-  // repeats.
+  // The result does not depend on the order in which snapshots come, or on repeats.
   void merge(const RegionSnapshot& snapshot);
   void clear();
 };

@@ -8,8 +8,7 @@
 
 namespace sluice {
 
-// A mapping of a nameless memory file, so that nothing is left once its last
-// user is gone.
+// A mapping of a nameless memory file, so that nothing is left once its last user is gone.
 class SharedMemory {
  public:
   enum class Access { Read, Write };
@@ -22,11 +21,10 @@ class SharedMemory {
   }
   ~SharedMemory();
 
-  // Zeroed and writable here; `peers` is what those who get the descriptor can
-  // do.
+  // Zeroed and writable here; `peers` is what those who get the descriptor can do.
   static SharedMemory create(const char* label, uint64_t bytes, Access peers);
-  // Maps a peer's file, having checked that it can never be shorter than
-  // `bytes`. A forked child does not get the mapping.
+  // Maps a peer's file, having checked that it can never be shorter than `bytes`. A forked child does not get
+  // the mapping.
   static SharedMemory attach(const Fd& file, uint64_t bytes, Access access);
 
   std::byte* data() const { return data_; }
@@ -35,8 +33,7 @@ class SharedMemory {
   void closeFile() { file_ = {}; }
 
   void keepFromChildren();
-  // From now on, what this process writes stays in this process. Needs the
-  // file.
+  // From now on, what this process writes stays in this process. Needs the file.
   void makePrivate() const;
   // Frees these pages for everyone; they read as zeros afterwards.
   void discard(uint64_t offset, uint64_t bytes) const;

@@ -6,13 +6,11 @@ namespace sluice {
 
 void CopyJob::awaitCopies() const {
   if (copying == 0) return;
-  for (const Instant began = Clock::now(); copying > 0;)
-    backOff(Clock::now() - began);
+  for (const Instant began = Clock::now(); copying > 0;) backOff(Clock::now() - began);
 }
 
 Seconds typicalCopyTime(const Batch& batch) {
-  return 1us + 20ns * batch.segments().size() +
-         Seconds(static_cast<double>(batch.bytes()) / 12e9);
+  return 1us + 20ns * batch.segments().size() + Seconds(static_cast<double>(batch.bytes()) / 12e9);
 }
 
 void expectCopy(const Chunk& chunk) {

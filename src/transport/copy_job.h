@@ -1,5 +1,4 @@
-// A batch that threads copy a chunk at a time. Its owner's lock guards it; the
-// copying itself is unlocked.
+// A batch that threads copy a chunk at a time. Its owner's lock guards it; the copying itself is unlocked.
 #pragma once
 
 #include <array>
@@ -14,21 +13,17 @@
 
 namespace sluice {
 
-// Long enough to dwarf the locking around it, short enough that a poll or a
-// deregistration hardly waits.
+// Long enough to dwarf the locking around it, short enough that a poll or a deregistration hardly waits.
 inline constexpr uint64_t kChunkBytes = 256 * kKiB;
 
 struct CopyJob {
   std::shared_ptr<const Batch> batch;
-  uint64_t checkedAt =
-      0;  // the local side was registered as of this lastRemoval()
+  uint64_t checkedAt = 0;  // the local side was registered as of this lastRemoval()
   Cursor cursor;
   Outcome outcome;  // the first failure, which stops the job
   std::atomic<int> copying{0};
 
-  uint64_t unclaimed() const {
-    return outcome.ok() ? batch->bytes() - cursor.passed : 0;
-  }
+  uint64_t unclaimed() const { return outcome.ok() ? batch->bytes() - cursor.passed : 0; }
   Chunk claim(uint64_t maxBytes) {
     ++copying;
     return batch->take(cursor, maxBytes);
@@ -48,22 +43,18 @@ struct CopyJob {
   }
 };
 
-// For cost estimates before anything was measured: what one core of a current
-// server takes.
+// For cost estimates before anything was measured: what one core of a current server takes.
 Seconds typicalCopyTime(const Batch& batch);
 
 // Announces the copy if it is long enough to matter to a Python caller.
 void expectCopy(const Chunk& chunk);
 
-// Jobs with chunks to claim. Each is served whole and in turn, which ends
-// requests soonest, but small and large ones take turns so that neither kind
-// waits behind the other.
+// Jobs with chunks to claim. Each is served whole and in turn, which ends requests soonest, but small and
+// large ones take turns so that neither kind waits behind the other.
 template <class Job>
 class JobQueue {
  public:
-  void push(std::shared_ptr<Job> job) {
-    lanes_[job->batch->bytes() > kMiB].push_back(std::move(job));
-  }
+  void push(std::shared_ptr<Job> job) { lanes_[job->batch->bytes() > kMiB].push_back(std::move(job)); }
 
   bool empty() {
     for (auto& lane : lanes_) {
@@ -81,9 +72,7 @@ class JobQueue {
 
   // Drops stopped jobs from the middle too.
   void prune() {
-    for (auto& lane : lanes_)
-      std::erase_if(lane,
-                    [](const auto& job) { return job->unclaimed() == 0; });
+    for (auto& lane : lanes_) std::erase_if(lane, [](const auto& job) { return job->unclaimed() == 0; });
   }
 
  private:

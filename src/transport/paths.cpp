@@ -17,9 +17,8 @@ struct Name {
   PathSet paths;
 };
 
-constexpr Name kOwnNames[] = {{"all", kAllPaths},  {"local", kPathLocal},
-                              {"shm", kPathShm},   {"cma", kPathCma},
-                              {"cuda", kPathCuda}, {"ucx", kPathUcx},
+constexpr Name kOwnNames[] = {{"all", kAllPaths}, {"local", kPathLocal}, {"shm", kPathShm},
+                              {"cma", kPathCma},  {"cuda", kPathCuda},   {"ucx", kPathUcx},
                               {"tcp", kPathTcp}};
 
 // UCX's families, without variants such as the _x of rc_x.
@@ -46,51 +45,41 @@ constexpr Name kUcxNames[] = {{"all", kAllPaths},
                               {"rocm", 0},
                               {"ze", 0}};
 
-// Each is one of several UCX transports behind a path of ours, so leaving it
-// out does not close the path.
-constexpr std::string_view kUcxAlternatives[] = {
-    "posix", "sysv", "xpmem", "knem", "gdr", "rc",
-    "ud",    "dc",   "srd",   "gga",  "ugni"};
+// Each is one of several UCX transports behind a path of ours, so leaving it out does not close the path.
+constexpr std::string_view kUcxAlternatives[] = {"posix", "sysv", "xpmem", "knem", "gdr", "rc",
+                                                 "ud",    "dc",   "srd",   "gga",  "ugni"};
 
 const Name* lookUp(std::span<const Name> names, std::string_view word) {
   const auto found =
-      std::find_if(names.begin(), names.end(),
-                   [&](const Name& entry) { return entry.name == word; });
+      std::find_if(names.begin(), names.end(), [&](const Name& entry) { return entry.name == word; });
   return found == names.end() ? nullptr : &*found;
 }
 
 // A comma list of names, or after ^ of the names to leave out.
 template <class PathsOf>
-PathPolicy parse(const char* variable, const std::string& value,
-                 PathsOf pathsOf) {
+PathPolicy parse(const char* variable, const std::string& value, PathsOf pathsOf) {
   std::string list = folded(value);
   const bool negated = list.starts_with('^');
   std::replace_if(
-      list.begin(), list.end(),
-      [](char letter) { return letter == ',' || letter == '^'; }, ' ');
+      list.begin(), list.end(), [](char letter) { return letter == ',' || letter == '^'; }, ' ');
   std::istringstream words(list);
   PathSet named = 0;
   for (std::string word; words >> word;) named |= pathsOf(word, negated);
-  return {negated ? kAllPaths & ~named : named,
-          fmt::format("{}={}", variable, inQuotes(value))};
+  return {negated ? kAllPaths & ~named : named, fmt::format("{}={}", variable, inQuotes(value))};
 }
 
 PathSet ownPaths(const std::string& word, bool /*negated*/) {
   if (const Name* known = lookUp(kOwnNames, word)) return known->paths;
-  fail(NIXL_ERR_INVALID_PARAM,
-       "SLUICE_TRANSPORTS names {}: use local, shm, cma, cuda, ucx, tcp or all",
+  fail(NIXL_ERR_INVALID_PARAM, "SLUICE_TRANSPORTS names {}: use local, shm, cma, cuda, ucx, tcp or all",
        inQuotes(word));
 }
 
 PathSet ucxPaths(std::string_view word, bool negated) {
   if (word.starts_with('\\')) word.remove_prefix(1);
   const std::string_view family = word.substr(0, word.find_first_of("_:"));
-  if (negated && std::count(std::begin(kUcxAlternatives),
-                            std::end(kUcxAlternatives), family) != 0)
-    return 0;
+  if (negated && std::count(std::begin(kUcxAlternatives), std::end(kUcxAlternatives), family) != 0) return 0;
   if (const Name* known = lookUp(kUcxNames, family)) return known->paths;
-  log(Level::Warn, "UCX_TLS names {}, which matches no path of Sluice",
-      inQuotes(word));
+  log(Level::Warn, "UCX_TLS names {}, which matches no path of Sluice", inQuotes(word));
   return 0;
 }
 
@@ -99,15 +88,13 @@ PathSet ucxPaths(std::string_view word, bool negated) {
 PathPolicy PathPolicy::read(const Settings& settings) {
   if (const auto value = settings.text("SLUICE_TRANSPORTS"))
     return parse("SLUICE_TRANSPORTS", *value, ownPaths);
-  if (const auto value = settings.text("UCX_TLS"))
-    return parse("UCX_TLS", *value, ucxPaths);
+  if (const auto value = settings.text("UCX_TLS")) return parse("UCX_TLS", *value, ucxPaths);
   return {};
 }
 
 std::string PathPolicy::whyNot(PathSet paths) const {
-  return fmt::format(
-      "{} rules it out",
-      allowed & paths ? "the peer's SLUICE_TRANSPORTS or UCX_TLS" : setting);
+  return fmt::format("{} rules it out",
+                     allowed & paths ? "the peer's SLUICE_TRANSPORTS or UCX_TLS" : setting);
 }
 
 }  // namespace sluice

@@ -1,9 +1,8 @@
 // What the engine asks of a transport, and what it gives one.
 //
-// A transport moves batches and messages and reports how that ended. Checking a
-// request, sending its notification after its data, stall time-outs, waits and
-// telemetry are the engine's. A transport has no threads: the engine's threads
-// and polling callers drive it, so any thread may make any call here.
+// A transport moves batches and messages and reports how that ended. Checking a request, sending its
+// notification after its data, stall time-outs, waits and telemetry are the engine's. A transport has no
+// threads: the engine's threads and polling callers drive it, so any thread may make any call here.
 #pragma once
 
 #include <atomic>
@@ -36,19 +35,16 @@ class Transfer {
     PeerCopies,  // likewise, and the peer's threads need the cores
   };
 
-  Transfer(nixl_xfer_op_t operation, std::shared_ptr<const Batch> what,
-           uint64_t checked)
+  Transfer(nixl_xfer_op_t operation, std::shared_ptr<const Batch> what, uint64_t checked)
       : op(operation), batch(std::move(what)), checkedAt(checked) {}
   virtual ~Transfer() = default;
 
-  // Called once for each start() or notify() that returned, with none of the
-  // transport's locks held.
+  // Called once for each start() or notify() that returned, with none of the transport's locks held.
   virtual void finish(const Outcome& outcome) = 0;
 
   const nixl_xfer_op_t op;
   const std::shared_ptr<const Batch> batch;  // at least one byte
-  const uint64_t
-      checkedAt;  // the local side was registered as of this lastRemoval()
+  const uint64_t checkedAt;                  // the local side was registered as of this lastRemoval()
 
   // Set by the channel.
   std::atomic<Awaits> awaits{Awaits::Us};
@@ -68,18 +64,14 @@ class Channel {
   virtual ~Channel() = default;
 
   virtual void start(const std::shared_ptr<Transfer>& transfer) = 0;
-  // Returns once this process no longer touches the transfer's memory. Its
-  // finish() comes when no more bytes can land at the peer. A notification of
-  // its that has not left never does.
+  // Returns once this process no longer touches the transfer's memory. Its finish() comes when no more bytes
+  // can land at the peer. A notification of its that has not left never does.
   virtual void cancel(Transfer& transfer) = 0;
-  // Messages arrive in the order of these calls. `waiter`, if given, is
-  // finished once its message would arrive even if this process died.
-  virtual void notify(std::string_view message,
-                      std::shared_ptr<Transfer> waiter) = 0;
-  // For the code that a transfer was given, or with 0 for the path that it
-  // would take now.
-  virtual Route explain(nixl_xfer_op_t op, const Batch& batch,
-                        uint32_t route) = 0;
+  // Messages arrive in the order of these calls. `waiter`, if given, is finished once its message would
+  // arrive even if this process died.
+  virtual void notify(std::string_view message, std::shared_ptr<Transfer> waiter) = 0;
+  // For the code that a transfer was given, or with 0 for the path that it would take now.
+  virtual Route explain(nixl_xfer_op_t op, const Batch& batch, uint32_t route) = 0;
 
   struct Health {
     uint64_t pulse;  // changes whenever the peer gets work done
@@ -98,12 +90,9 @@ class Inbox {
   virtual void deliver(std::string_view sender, std::string message) = 0;
   virtual uint64_t unreadBytes() const = 0;
 
-  static uint64_t costOf(std::string_view message) {
-    return message.size() + 64;
-  }
+  static uint64_t costOf(std::string_view message) { return message.size() + 64; }
   // An error if `message` would take what `peer` has not read past the limit.
-  static Outcome roomFor(std::string_view message, uint64_t unread,
-                         std::string_view peer);
+  static Outcome roomFor(std::string_view message, uint64_t unread, std::string_view peer);
 };
 
 // The threads that call Transport::progress.
@@ -132,8 +121,7 @@ enum class Effort {
   Copies,
 };
 
-// The events for which a peer must wake the progress thread, because nobody is
-// looking.
+// The events for which a peer must wake the progress thread, because nobody is looking.
 using Attention = uint32_t;
 inline constexpr Attention kRequests = 1;
 inline constexpr Attention kReplies = 2;
@@ -143,21 +131,16 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  // What a peer's transport of the same name needs to reach this one. It
-  // travels in the metadata.
+  // What a peer's transport of the same name needs to reach this one. It travels in the metadata.
   virtual std::string address() const = 0;
-  // Null if that peer is beyond this transport. `paths` are those that both
-  // agents allow.
-  virtual std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths,
-                                           std::string_view address) = 0;
+  // Null if that peer is beyond this transport. `paths` are those that both agents allow.
+  virtual std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths, std::string_view address) = 0;
 
-  // Does some tens of microseconds of work, if there is any, and says whether
-  // there was.
+  // Does some tens of microseconds of work, if there is any, and says whether there was.
   virtual bool progress(Effort effort) = 0;
   virtual bool hasWork() const = 0;
   virtual void attend(Attention /*events*/) {}
-  // Housekeeping, on the progress thread. `elapsed` leaves out time in which
-  // this process was stopped.
+  // Housekeeping, on the progress thread. `elapsed` leaves out time in which this process was stopped.
   virtual void tick(Duration /*elapsed*/) {}
 
   // Called before deregistration returns.
@@ -166,8 +149,7 @@ class Transport {
   virtual void shutdown() = 0;
 };
 
-// All that the engine knows of a transport, so that one in a library of its own
-// need export no more.
+// All that the engine knows of a transport, so that one in a library of its own need export no more.
 struct TransportModule {
   const char* name;
   std::unique_ptr<Transport> (*create)(const Host& host);

@@ -5,8 +5,7 @@
 namespace sluice::test {
 namespace {
 
-constexpr uint64_t kReused =
-    9;  // the seed of what a caller writes once the memory is its own again
+constexpr uint64_t kReused = 9;  // the seed of what a caller writes once the memory is its own again
 
 // From before the first chunk to after the last.
 constexpr std::array kDelays{0us, 100us, 400us, 1000us, 5000us};
@@ -54,14 +53,11 @@ TEST_P(Conformance, AReleasedWriteNeverLandsOnALaterOne) {
     std::this_thread::sleep_for(delay);
     if (!GetParam().oneProcess) far->freeze();  // in the middle of its chunks
     ASSERT_EQ(agent().releaseXferReq(request), NIXL_SUCCESS);
-    nixlXferReqH* later =
-        near->request(NIXL_WRITE, target(), {{kPool / 2, 0, kPool / 2}});
+    nixlXferReqH* later = near->request(NIXL_WRITE, target(), {{kPool / 2, 0, kPool / 2}});
     ASSERT_GE(agent().postXferReq(later), NIXL_SUCCESS);
     far->thaw();
     ASSERT_EQ(wait(later), NIXL_SUCCESS);
-    EXPECT_TRUE(far->call([](Node& node) {
-      return node.holds(kNearSeed, 0, kPool / 2, kPool / 2);
-    }));
+    EXPECT_TRUE(far->call([](Node& node) { return node.holds(kNearSeed, 0, kPool / 2, kPool / 2); }));
   }
 }
 
@@ -70,8 +66,7 @@ TEST_P(TwoProcesses, ReleaseIsFinalWithThePeerFrozen) {
     for (const uint64_t bytes : kSizes) {
       refill();
       far->freeze();
-      nixlXferReqH* request = post(
-          op, bytes, op == NIXL_WRITE ? std::optional("never") : std::nullopt);
+      nixlXferReqH* request = post(op, bytes, op == NIXL_WRITE ? std::optional("never") : std::nullopt);
       ASSERT_EQ(agent().releaseXferReq(request), NIXL_SUCCESS);
       reuse(*near);
       far->thaw();
@@ -97,20 +92,15 @@ TEST_P(TwoProcesses, ACancelledWriteWaitsForAFrozenPeerAndCanBePostedAgain) {
   }
 }
 
-TEST_P(Conformance,
-       StaleMetadataReachesNothingEvenIfTheAddressIsRegisteredAgain) {
-  require(near->move(NIXL_READ, target(),
-                     {{0, 0, kMiB}}));  // so that whatever can be mapped is
+TEST_P(Conformance, StaleMetadataReachesNothingEvenIfTheAddressIsRegisteredAgain) {
+  require(near->move(NIXL_READ, target(), {{0, 0, kMiB}}));  // so that whatever can be mapped is
   refill();
   require(far->call([](Node& node) { return node.deregisterRange(0, kPool); }));
   for (const bool registeredAgain : {false, true}) {
-    if (registeredAgain)
-      require(
-          far->call([](Node& node) { return node.registerRange(0, kPool); }));
+    if (registeredAgain) require(far->call([](Node& node) { return node.registerRange(0, kPool); }));
     for (const nixl_xfer_op_t op : kOps) {
       for (const uint64_t bytes : kSizes) {
-        EXPECT_EQ(near->move(op, target(), {{0, 0, bytes}}, "never"),
-                  NIXL_ERR_NOT_FOUND);
+        EXPECT_EQ(near->move(op, target(), {{0, 0, bytes}}, "never"), NIXL_ERR_NOT_FOUND);
         EXPECT_THAT(lastError(), HasSubstr("agent 'far' has deregistered"));
       }
     }
@@ -126,13 +116,10 @@ TEST_P(Conformance, OneStaleDescriptorStopsTheWholeRequest) {
     require(node.registerRange(kPool / 2, kPool / 2));
   });
   near->load(far->metadata());
-  require(far->call(
-      [](Node& node) { return node.deregisterRange(kPool / 2, kPool / 2); }));
+  require(far->call([](Node& node) { return node.deregisterRange(kPool / 2, kPool / 2); }));
   std::vector<Block> blocks;
-  for (uint64_t at = 0; at <= kPool / 2; at += 4 * kKiB)
-    blocks.push_back({at, at, 1000});
-  for (const nixl_xfer_op_t op : kOps)
-    EXPECT_EQ(near->move(op, target(), blocks), NIXL_ERR_NOT_FOUND);
+  for (uint64_t at = 0; at <= kPool / 2; at += 4 * kKiB) blocks.push_back({at, at, 1000});
+  for (const nixl_xfer_op_t op : kOps) EXPECT_EQ(near->move(op, target(), blocks), NIXL_ERR_NOT_FOUND);
   EXPECT_TRUE(moved(NIXL_READ, 0));
 }
 
@@ -171,8 +158,7 @@ TEST_P(Conformance, TheTargetMayDeregisterAndReuseMidTransfer) {
       } else if (op == NIXL_READ) {
         EXPECT_TRUE(near->holds(kFarSeed));
       }
-      require(
-          far->call([](Node& node) { return node.registerRange(0, kPool); }));
+      require(far->call([](Node& node) { return node.registerRange(0, kPool); }));
       near->load(far->metadata());
     }
   }
@@ -201,18 +187,15 @@ TEST_P(Conformance, TheInitiatorMayDeregisterAndReuseMidTransfer) {
 
 TEST_P(TwoProcesses, OtherRegionsComingAndGoingDisturbNoTransfer) {
   far->begin([](Node& node) {
-    for (uint64_t other = 0; node.receive("near", 0).empty();
-         std::this_thread::sleep_for(50us)) {
-      const auto list =
-          regionList(reinterpret_cast<uint64_t>(&other), sizeof other);
+    for (uint64_t other = 0; node.receive("near", 0).empty(); std::this_thread::sleep_for(50us)) {
+      const auto list = regionList(reinterpret_cast<uint64_t>(&other), sizeof other);
       require(node.agent().registerMem(list));
       require(node.agent().deregisterMem(list));
     }
   });
   for (int i = 0; i < 4; ++i) {
     for (const uint64_t bytes : kSizes)
-      EXPECT_EQ(near->move(kOps[i % 2], target(), {{0, 0, bytes}}),
-                NIXL_SUCCESS);
+      EXPECT_EQ(near->move(kOps[i % 2], target(), {{0, 0, bytes}}), NIXL_SUCCESS);
   }
   require(agent().genNotif("far", "stop"));
   far->awaitResult();

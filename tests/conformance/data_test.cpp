@@ -1,5 +1,4 @@
-// Promises 1 to 3: DONE is true, the target is passive, and no call waits on a
-// peer.
+// Promises 1 to 3: DONE is true, the target is passive, and no call waits on a peer.
 
 #include <algorithm>
 #include <numeric>
@@ -11,22 +10,19 @@
 namespace sluice::test {
 namespace {
 
-// Blocks whose destinations do not overlap: tiny, empty, odd, huge and adjacent
-// ones, in random order.
+// Blocks whose destinations do not overlap: tiny, empty, odd, huge and adjacent ones, in random order.
 std::vector<Block> randomBlocks(std::mt19937_64& random, nixl_xfer_op_t op) {
   const uint64_t longest = uint64_t{1} << (3 + random() % 20);
   const size_t most = size_t{1} << random() % 15;
   std::vector<Block> blocks;
   for (uint64_t to = random() % 4096, from = 0; blocks.size() < most;) {
-    const uint64_t len =
-        random() % 10 == 0 ? 0 : random() % (random() % 4 == 0 ? 100 : longest);
+    const uint64_t len = random() % 10 == 0 ? 0 : random() % (random() % 4 == 0 ? 100 : longest);
     if (random() % 3 != 0 || from + len > kPool) {
       to += random() % 200;
       from = random() % (kPool - len);
     }
     if (to + len > kPool) break;
-    blocks.push_back(op == NIXL_READ ? Block{to, from, len}
-                                     : Block{from, to, len});
+    blocks.push_back(op == NIXL_READ ? Block{to, from, len} : Block{from, to, len});
     to += len;
     from += len;
   }
@@ -37,8 +33,7 @@ std::vector<Block> randomBlocks(std::mt19937_64& random, nixl_xfer_op_t op) {
 nixlDlistH* prepare(const Node& node, const std::string& name, uint64_t base,
                     const std::vector<Block>& blocks, uint64_t Block::*side) {
   nixl_xfer_dlist_t list(DRAM_SEG);
-  for (const Block& block : blocks)
-    list.emplace(base + block.*side, block.len, 0);
+  for (const Block& block : blocks) list.emplace(base + block.*side, block.len, 0);
   nixlDlistH* prepared = nullptr;
   require(node.agent().prepXferDlist(name, list, prepared));
   return prepared;
@@ -63,30 +58,24 @@ TEST_P(Conformance, RandomListsMatchAPlainModel) {
     } else {
       std::vector<int> all(blocks.size());
       std::iota(all.begin(), all.end(), 0);
-      require(agent().makeXferReq(
-          op,
-          prepare(*near, NIXL_INIT_AGENT, near->base(), blocks, &Block::here),
-          all, prepare(*near, "far", target().base, blocks, &Block::there), all,
-          request));
+      require(agent().makeXferReq(op, prepare(*near, NIXL_INIT_AGENT, near->base(), blocks, &Block::here),
+                                  all, prepare(*near, "far", target().base, blocks, &Block::there), all,
+                                  request));
     }
     ASSERT_EQ(near->run(request), NIXL_SUCCESS) << "seed " << seed;
 
     for (const Block& block : blocks) {
       std::byte* ours = here.data() + block.here;
       std::byte* theirs = there.data() + block.there;
-      op == NIXL_READ ? std::memcpy(ours, theirs, block.len)
-                      : std::memcpy(theirs, ours, block.len);
+      op == NIXL_READ ? std::memcpy(ours, theirs, block.len) : std::memcpy(theirs, ours, block.len);
     }
     ASSERT_EQ(near->digest(), digestOf(here)) << "seed " << seed;
-    ASSERT_EQ(far->call([](Node& node) { return node.digest(); }),
-              digestOf(there))
-        << "seed " << seed;
+    ASSERT_EQ(far->call([](Node& node) { return node.digest(); }), digestOf(there)) << "seed " << seed;
   }
 }
 
 TEST_P(Conformance, ARequestMayPassFourGibibytes) {
-  if (kThreadSanitizer)
-    GTEST_SKIP() << "its threads write the same bytes twice, on purpose";
+  if (kThreadSanitizer) GTEST_SKIP() << "its threads write the same bytes twice, on purpose";
   for (const nixl_xfer_op_t op : kOps) {
     refill();
     // The bytes past 4 GiB are the only ones that reach the second half.
@@ -103,20 +92,17 @@ TEST_P(Conformance, ARequestMayPassFourGibibytes) {
 
 TEST_P(Conformance, TakesThePathUnderTestAndSaysSo) {
   std::vector<Block> blocks;
-  for (uint64_t at = 0; at < kMiB; at += 2 * kKiB)
-    blocks.push_back({at, at, kKiB});
+  for (uint64_t at = 0; at < kMiB; at += 2 * kKiB) blocks.push_back({at, at, kKiB});
   for (const nixl_xfer_op_t op : kOps) {
     nixlXferReqH* request = near->request(op, target(), blocks);
     ASSERT_EQ(near->run(request), NIXL_SUCCESS);
-    EXPECT_THAT(near->explain(request),
-                StartsWith(GetParam().path + std::string(": ")));
+    EXPECT_THAT(near->explain(request), StartsWith(GetParam().path + std::string(": ")));
   }
 }
 
 TEST_P(Conformance, ARepostMovesTheBytesOfTheMoment) {
   for (const uint64_t bytes : kSizes) {
-    nixlXferReqH* request =
-        near->request(NIXL_WRITE, target(), {{0, 0, bytes}});
+    nixlXferReqH* request = near->request(NIXL_WRITE, target(), {{0, 0, bytes}});
     for (const uint64_t seed : {7, 8}) {
       near->fill(seed);
       ASSERT_EQ(near->run(request), NIXL_SUCCESS);
@@ -144,8 +130,7 @@ TEST_P(Conformance, ARequestMayMixRegionsAndKindsOfMemory) {
   for (auto& desc : out) desc.addr += kMiB;
   require(agent().createXferReq(NIXL_WRITE, local, out, "far", request));
   ASSERT_EQ(near->run(request), NIXL_SUCCESS);
-  EXPECT_TRUE(far->call(
-      [](Node& node) { return node.holds(kFarSeed, kMiB, 40 * kLen, 0); }));
+  EXPECT_TRUE(far->call([](Node& node) { return node.holds(kFarSeed, kMiB, 40 * kLen, 0); }));
 }
 
 TEST_P(Conformance, FinishesAndNotifiesWithNoCallOnEitherSide) {
@@ -153,9 +138,7 @@ TEST_P(Conformance, FinishesAndNotifiesWithNoCallOnEitherSide) {
     for (const uint64_t bytes : kSizes) {
       refill();
       nixlXferReqH* request = post(op, bytes, "done");
-      EXPECT_EQ(
-          far->call([](Node& node) { return node.receive("near", 1).at(0); }),
-          "done");
+      EXPECT_EQ(far->call([](Node& node) { return node.receive("near", 1).at(0); }), "done");
       EXPECT_TRUE(moved(op, bytes));
       EXPECT_EQ(wait(request), NIXL_SUCCESS);
     }
@@ -168,8 +151,7 @@ TEST_P(Conformance, ThousandsOfRequestsMayBeInFlight) {
   std::vector<nixlXferReqH*> requests;
   if (!GetParam().oneProcess) far->freeze();
   for (uint64_t at = 0; at < kPool; at += kLen) {
-    requests.push_back(
-        near->request(NIXL_WRITE, target(), {{at, at, kLen}}, "one"));
+    requests.push_back(near->request(NIXL_WRITE, target(), {{at, at, kLen}}, "one"));
     ASSERT_GE(agent().postXferReq(requests.back()), NIXL_SUCCESS);
   }
   far->thaw();

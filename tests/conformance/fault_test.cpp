@@ -12,20 +12,18 @@ namespace {
 size_t linesWith(const char* path, const std::string& text) {
   std::ifstream file(path);
   size_t count = 0;
-  for (std::string line; std::getline(file, line);)
-    count += line.find(text) != std::string::npos;
+  for (std::string line; std::getline(file, line);) count += line.find(text) != std::string::npos;
   return count;
 }
 
 // What this process holds for its peers, among other things.
 std::pair<size_t, size_t> mappingsAndDescriptors() {
   const std::filesystem::directory_iterator descriptors("/proc/self/fd");
-  return {linesWith("/proc/self/maps", "memfd:sluice"),
-          std::distance(begin(descriptors), end(descriptors))};
+  return {linesWith("/proc/self/maps", "memfd:sluice"), std::distance(begin(descriptors), end(descriptors))};
 }
 
-// Long enough to be under way when the test strikes. Its threads write the same
-// bytes, which ThreadSanitizer would report; there, one pass is slow enough.
+// Long enough to be under way when the test strikes. Its threads write the same bytes, which ThreadSanitizer
+// would report; there, one pass is slow enough.
 std::vector<Block> longRequest() {
   return std::vector<Block>(kThreadSanitizer ? 1 : 2000, Block{0, 0, kPool});
 }
@@ -44,17 +42,14 @@ TEST_P(Conformance, ADeadPeerEndsItsRequestsAndIsForgotten) {
       EXPECT_EQ(status, NIXL_ERR_REMOTE_DISCONNECT);
       EXPECT_EQ(agent().getXferStatus(request), NIXL_ERR_REMOTE_DISCONNECT);
     }
-    EXPECT_TRUE(eventually([&] {
-      return agent().checkRemoteMD("far", nixl_xfer_dlist_t(DRAM_SEG)) ==
-             NIXL_ERR_NOT_FOUND;
-    }));
+    EXPECT_TRUE(eventually(
+        [&] { return agent().checkRemoteMD("far", nixl_xfer_dlist_t(DRAM_SEG)) == NIXL_ERR_NOT_FOUND; }));
     EXPECT_EQ(agent().postXferReq(unposted), NIXL_ERR_REMOTE_DISCONNECT);
     EXPECT_THAT(lastError(), HasSubstr("agent 'far' has exited"));
     EXPECT_EQ(agent().getXferStatus(unposted), NIXL_ERR_REMOTE_DISCONNECT);
     EXPECT_EQ(agent().genNotif("far", "anyone?"), NIXL_ERR_NOT_FOUND);
 
-    EXPECT_EQ(near->move(NIXL_READ, bystander.address(), {{0, 0, kPool}}),
-              NIXL_SUCCESS);
+    EXPECT_EQ(near->move(NIXL_READ, bystander.address(), {{0, 0, kPool}}), NIXL_SUCCESS);
     EXPECT_TRUE(near->holds(5));
 
     far = std::make_unique<Process>(spec("far"));
@@ -71,10 +66,8 @@ TEST_P(Conformance, MetadataOfADeadPeerLoadsAndThenFails) {
   const std::string metadata = brief.metadata();
   brief.kill();
   near->load(metadata);
-  EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}),
-            NIXL_ERR_REMOTE_DISCONNECT);
-  EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}),
-            NIXL_ERR_NOT_FOUND);
+  EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}), NIXL_ERR_REMOTE_DISCONNECT);
+  EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}), NIXL_ERR_NOT_FOUND);
 }
 
 TEST_P(TwoProcesses, AFrozenPeerFailsItsRequestsAndWorksAgainLater) {
@@ -87,13 +80,11 @@ TEST_P(TwoProcesses, AFrozenPeerFailsItsRequestsAndWorksAgainLater) {
   ASSERT_GE(agent().postXferReq(underWay), NIXL_SUCCESS);
   far->freeze();
   nixlXferReqH* request = post(NIXL_WRITE, kMiB, "at last");
-  EXPECT_EQ(near->move(NIXL_WRITE, bystander.address(), {{0, 0, kMiB}}),
-            NIXL_SUCCESS);
+  EXPECT_EQ(near->move(NIXL_WRITE, bystander.address(), {{0, 0, kMiB}}), NIXL_SUCCESS);
   EXPECT_EQ(wait(request), NIXL_ERR_REMOTE_DISCONNECT);
   EXPECT_THAT(lastError(), HasSubstr("SLUICE_STALL_TIMEOUT"));
   EXPECT_NE(wait(underWay), NIXL_IN_PROG);
-  EXPECT_EQ(agent().checkRemoteMD("far", descList(target().base, kPool)),
-            NIXL_SUCCESS);
+  EXPECT_EQ(agent().checkRemoteMD("far", descList(target().base, kPool)), NIXL_SUCCESS);
 
   far->thaw();
   EXPECT_EQ(near->run(request), NIXL_SUCCESS);
@@ -114,8 +105,7 @@ TEST_P(TwoProcesses, ARequestThatStallsOnItsNotificationNeverSendsIt) {
   const ScopedVariable timeout("SLUICE_STALL_TIMEOUT", "0.5");
   start();
   const std::string message(kMiB, 'x');  // more than a frozen peer takes in
-  nixlXferReqH* request =
-      near->request(NIXL_READ, target(), {{0, 0, 0}}, message);
+  nixlXferReqH* request = near->request(NIXL_READ, target(), {{0, 0, 0}}, message);
   far->freeze();
   EXPECT_EQ(near->run(request), NIXL_ERR_REMOTE_DISCONNECT);
   far->thaw();
@@ -133,9 +123,7 @@ TEST_P(TwoProcesses, TimeThatWeWereStoppedIsNoStall) {
       },
       far->metadata());
   far->freeze();
-  initiator.begin([=](Node& node) {
-    require(node.move(NIXL_WRITE, {"far", base}, {{0, 0, kPool}}));
-  });
+  initiator.begin([=](Node& node) { require(node.move(NIXL_WRITE, {"far", base}, {{0, 0, kPool}})); });
   std::this_thread::sleep_for(250ms);
   initiator.freeze();
   std::this_thread::sleep_for(2s);
@@ -150,8 +138,7 @@ TEST_P(TwoProcesses, SurvivorsFreeWhatTheyHeldForADeadPeer) {
   Process doomed(spec("doomed", 5));
   const auto before = mappingsAndDescriptors();
   near->load(doomed.metadata());
-  nixlXferReqH* kept =
-      near->request(NIXL_READ, doomed.address(), {{0, 0, kPool}});
+  nixlXferReqH* kept = near->request(NIXL_READ, doomed.address(), {{0, 0, kPool}});
   require(near->run(kept));
   const uint64_t base = near->base();
   doomed.call(
@@ -162,8 +149,7 @@ TEST_P(TwoProcesses, SurvivorsFreeWhatTheyHeldForADeadPeer) {
       },
       near->metadata());
   EXPECT_GT(mappingsAndDescriptors(), before);
-  const std::string socket = fmt::format(
-      "@sluice-{:016x}", Metadata::decode(doomed.metadata()).instance);
+  const std::string socket = fmt::format("@sluice-{:016x}", Metadata::decode(doomed.metadata()).instance);
   EXPECT_GT(linesWith("/proc/net/unix", socket), 0);
 
   doomed.kill();
@@ -174,21 +160,16 @@ TEST_P(TwoProcesses, SurvivorsFreeWhatTheyHeldForADeadPeer) {
 
 TEST_P(TwoProcesses, AFreedAllocationIsUnmappedByPeers) {
   const auto mappedThere = [&] {
-    return far->call([](Node&) {
-      return linesWith("/proc/self/maps", "memfd:sluice-allocation");
-    });
+    return far->call([](Node&) { return linesWith("/proc/self/maps", "memfd:sluice-allocation"); });
   };
   const size_t before = mappedThere();
-  // They tend to get one address, each before the peer has heard that the last
-  // is gone.
+  // They tend to get one address, each before the peer has heard that the last is gone.
   for (uint64_t seed = 10; seed < 30; ++seed) {
     const auto memory = allocate(kMiB);
     const auto address = reinterpret_cast<uint64_t>(memory.get());
     writePattern({memory.get(), kMiB}, seed);
     require(agent().registerMem(regionList(address, kMiB)));
-    EXPECT_EQ(
-        near->move(NIXL_WRITE, target(), {{address - near->base(), 0, kMiB}}),
-        NIXL_SUCCESS);
+    EXPECT_EQ(near->move(NIXL_WRITE, target(), {{address - near->base(), 0, kMiB}}), NIXL_SUCCESS);
     EXPECT_TRUE(farHolds(seed, 0, kMiB));
     require(agent().deregisterMem(regionList(address, kMiB)));
   }

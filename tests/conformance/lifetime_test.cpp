@@ -20,8 +20,7 @@ TEST_P(Conformance, AnyThreadMayMakeAnyCall) {
   std::atomic<bool> working = true;
   std::thread meddler([&] {
     for (uint64_t other = 0; working; std::this_thread::sleep_for(100us)) {
-      const auto list =
-          regionList(reinterpret_cast<uint64_t>(&other), sizeof other);
+      const auto list = regionList(reinterpret_cast<uint64_t>(&other), sizeof other);
       require(agent().registerMem(list));
       near->load(metadata);
       near->metadata();
@@ -40,22 +39,16 @@ TEST_P(Conformance, AnyThreadMayMakeAnyCall) {
         // There and back again, into the other half of this thread's share.
         const uint64_t len = (kShare / 2) >> (round % 16);
         writePattern(near->pool().subspan(at, len), round);
-        nixlXferReqH* out =
-            near->request(NIXL_WRITE, target(), {{at, at, len}}, "out");
+        nixlXferReqH* out = near->request(NIXL_WRITE, target(), {{at, at, len}}, "out");
         ASSERT_GE(agent().postXferReq(out), NIXL_SUCCESS);
         ASSERT_EQ(wait(out), NIXL_SUCCESS);
         require(agent().releaseXferReq(out));
-        nixlXferReqH* dropped = near->request(
-            NIXL_READ, target(), {{at + kShare / 2, at + kShare / 2, len}});
+        nixlXferReqH* dropped = near->request(NIXL_READ, target(), {{at + kShare / 2, at + kShare / 2, len}});
         ASSERT_GE(agent().postXferReq(dropped), NIXL_SUCCESS);
         require(agent().releaseXferReq(dropped));
-        if (kThreadSanitizer && !GetParam().oneProcess)
-          continue;  // it cannot see the order in the target
-        ASSERT_EQ(near->move(NIXL_READ, target(), {{at + kShare / 2, at, len}}),
-                  NIXL_SUCCESS);
-        ASSERT_EQ(
-            std::memcmp(&near->pool()[at], &near->pool()[at + kShare / 2], len),
-            0);
+        if (kThreadSanitizer && !GetParam().oneProcess) continue;  // it cannot see the order in the target
+        ASSERT_EQ(near->move(NIXL_READ, target(), {{at + kShare / 2, at, len}}), NIXL_SUCCESS);
+        ASSERT_EQ(std::memcmp(&near->pool()[at], &near->pool()[at + kShare / 2], len), 0);
       }
     });
   }
@@ -82,9 +75,7 @@ TEST_P(Conformance, AnAgentMayBeDestroyedWithRequestsInFlight) {
     Node brief("brief", kPool, GetParam().allocated, 3);
     brief.load(metadata);
     require(brief.move(op, target(), {{0, 0, 8}}));
-    ASSERT_GE(brief.agent().postXferReq(
-                  brief.request(op, target(), {{8, 8, kPool - 8}})),
-              NIXL_SUCCESS);
+    ASSERT_GE(brief.agent().postXferReq(brief.request(op, target(), {{8, 8, kPool - 8}})), NIXL_SUCCESS);
   }
   EXPECT_THAT(farNotifications(), IsEmpty());
 }
@@ -92,31 +83,28 @@ TEST_P(Conformance, AnAgentMayBeDestroyedWithRequestsInFlight) {
 TEST_P(TwoProcesses, AProcessMayExitWithRequestsInFlight) {
   Process leaver(spec("leaver", 5));
   near->load(leaver.metadata());
-  nixlXferReqH* incoming =
-      near->request(NIXL_WRITE, leaver.address(), {{0, 0, kPool / 2}});
+  nixlXferReqH* incoming = near->request(NIXL_WRITE, leaver.address(), {{0, 0, kPool / 2}});
   const uint64_t base = target().base;
   const std::string metadata = far->metadata();
   ASSERT_GE(agent().postXferReq(incoming), NIXL_SUCCESS);
   leaver.begin(
       [=](Node& node, const std::string& blob) {
-        node.agent().postXferReq(node.request(
-            NIXL_READ, {node.load(blob), base}, {{kPool / 2, 0, kPool / 2}}));
+        node.agent().postXferReq(
+            node.request(NIXL_READ, {node.load(blob), base}, {{kPool / 2, 0, kPool / 2}}));
         std::exit(0);
       },
       metadata);
   EXPECT_EQ(leaver.awaitExit(), 0);
-  EXPECT_THAT(wait(incoming),
-              testing::AnyOf(NIXL_SUCCESS, NIXL_ERR_REMOTE_DISCONNECT));
+  EXPECT_THAT(wait(incoming), testing::AnyOf(NIXL_SUCCESS, NIXL_ERR_REMOTE_DISCONNECT));
 }
 
 TEST_P(Conformance, AForkedChildLeavesItsParentAlone) {
   nixlXferReqH* request = post(NIXL_WRITE, kPool, "parent");
   const pid_t child = fork();
   if (child == 0) {
-    const bool refused =
-        agent().getXferStatus(request) == NIXL_ERR_NOT_ALLOWED &&
-        agent().genNotif("far", "child") == NIXL_ERR_NOT_ALLOWED &&
-        agent().releaseXferReq(request) == NIXL_SUCCESS;
+    const bool refused = agent().getXferStatus(request) == NIXL_ERR_NOT_ALLOWED &&
+                         agent().genNotif("far", "child") == NIXL_ERR_NOT_ALLOWED &&
+                         agent().releaseXferReq(request) == NIXL_SUCCESS;
     near->destroyAgent();
     near->fill(7);
     _exit(refused ? 0 : 1);
@@ -144,12 +132,10 @@ TEST_P(TwoProcesses, AForkedChildDoesNotHideItsParentsDeath) {
 }
 
 TEST_P(TwoProcesses, ADeathShowsEvenWhileThePeersSocketsStayOpen) {
-  // As they do while a large process is torn down. Here a child that skipped
-  // the fork handlers holds them.
+  // As they do while a large process is torn down. Here a child that skipped the fork handlers holds them.
   std::this_thread::sleep_for(500ms);
   const auto holder = far->call([](Node&) {
-    const auto child =
-        static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+    const auto child = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
     if (child != 0) return child;
     for (;;) syscall(SYS_ppoll, nullptr, 0, nullptr, nullptr, 0);
   });
@@ -161,8 +147,7 @@ TEST_P(TwoProcesses, ADeathShowsEvenWhileThePeersSocketsStayOpen) {
 }
 
 TEST_P(Conformance, AnIdleAgentUsesUnderOnePercentOfACore) {
-  for (const nixl_xfer_op_t op : kOps)
-    require(near->move(op, target(), {{0, 0, kPool}}));
+  for (const nixl_xfer_op_t op : kOps) require(near->move(op, target(), {{0, 0, kPool}}));
   const auto cpuShare = [](Node& node) {
     nixl_notifs_t none;
     const std::clock_t before = std::clock();

@@ -7,14 +7,12 @@
 namespace sluice::test {
 namespace {
 
-std::string partial(Process& owner, uint64_t offset, uint64_t len,
-                    bool withContact) {
+std::string partial(Process& owner, uint64_t offset, uint64_t len, bool withContact) {
   return owner.call([=](Node& node) {
     nixl_opt_args_t extra;
     extra.includeConnInfo = withContact;
     std::string blob;
-    require(node.agent().getLocalPartialMD(
-        regionList(node.base() + offset, len), blob, &extra));
+    require(node.agent().getLocalPartialMD(regionList(node.base() + offset, len), blob, &extra));
     return blob;
   });
 }
@@ -22,18 +20,15 @@ std::string partial(Process& owner, uint64_t offset, uint64_t len,
 // Splits the pool's registration into its first three mebibytes.
 void splitPool(Node& node) {
   require(node.deregisterRange(0, kPool));
-  for (uint64_t at = 0; at < 3 * kMiB; at += kMiB)
-    require(node.registerRange(at, kMiB));
+  for (uint64_t at = 0; at < 3 * kMiB; at += kMiB) require(node.registerRange(at, kMiB));
 }
 
 // Which of those three the node knows of.
 std::string known(const Node& node, const Address& peer) {
   std::string marks;
   for (uint64_t at = 0; at < 3 * kMiB; at += kMiB) {
-    marks += node.agent().checkRemoteMD(
-                 peer.name, descList(peer.base + at, kMiB)) == NIXL_SUCCESS
-                 ? 'y'
-                 : 'n';
+    marks +=
+        node.agent().checkRemoteMD(peer.name, descList(peer.base + at, kMiB)) == NIXL_SUCCESS ? 'y' : 'n';
   }
   return marks;
 }
@@ -53,33 +48,26 @@ TEST_P(Conformance, NewerMetadataAddsAndRemovesAndOlderUndoesNothing) {
     require(node.deregisterRange(kMiB, kMiB));
     require(node.registerRange(2 * kMiB, kMiB));
   });
-  for (const std::string& blob :
-       {far->metadata(), older, olderPart, far->metadata()}) {
+  for (const std::string& blob : {far->metadata(), older, olderPart, far->metadata()}) {
     near->load(blob);
     EXPECT_EQ(known(*near, target()), "yny");
   }
   EXPECT_EQ(near->run(unchanged), NIXL_SUCCESS);
   EXPECT_TRUE(moved(NIXL_READ, kMiB));
-  EXPECT_EQ(near->move(NIXL_WRITE, target(), {{0, 2 * kMiB, kMiB}}),
-            NIXL_SUCCESS);
+  EXPECT_EQ(near->move(NIXL_WRITE, target(), {{0, 2 * kMiB, kMiB}}), NIXL_SUCCESS);
 }
 
 TEST_P(Conformance, PartialMetadataAddsUp) {
   far->call([](Node& node) { splitPool(node); });
   const Node other("other", kPool, GetParam().allocated, 3);
   std::string name;
-  EXPECT_EQ(other.agent().loadRemoteMD(partial(*far, 0, kMiB, false), name),
-            NIXL_ERR_NOT_FOUND);
+  EXPECT_EQ(other.agent().loadRemoteMD(partial(*far, 0, kMiB, false), name), NIXL_ERR_NOT_FOUND);
   EXPECT_THAT(lastError(), HasSubstr("lacks connection data"));
   other.load(partial(*far, 0, kMiB, true));
-  EXPECT_EQ(other.move(NIXL_READ, target(), {{0, 2 * kMiB, 8}}),
-            NIXL_ERR_NOT_FOUND);
-  for (int repeat = 0; repeat < 2; ++repeat)
-    other.load(partial(*far, 2 * kMiB, kMiB, false));
+  EXPECT_EQ(other.move(NIXL_READ, target(), {{0, 2 * kMiB, 8}}), NIXL_ERR_NOT_FOUND);
+  for (int repeat = 0; repeat < 2; ++repeat) other.load(partial(*far, 2 * kMiB, kMiB, false));
   EXPECT_EQ(known(other, target()), "yny");
-  EXPECT_EQ(
-      other.move(NIXL_READ, target(), {{0, 0, kMiB}, {kMiB, 2 * kMiB, kMiB}}),
-      NIXL_SUCCESS);
+  EXPECT_EQ(other.move(NIXL_READ, target(), {{0, 0, kMiB}, {kMiB, 2 * kMiB, kMiB}}), NIXL_SUCCESS);
   EXPECT_TRUE(other.holds(kFarSeed, kMiB, kMiB, 2 * kMiB));
 }
 
@@ -91,8 +79,7 @@ TEST_P(Conformance, AFreshPartDoesNotVouchForAStaleOne) {
     require(node.registerRange(0, kMiB));
   });
   near->load(partial(*far, kMiB, kMiB, false));
-  EXPECT_EQ(near->move(NIXL_WRITE, target(), {{kMiB, kMiB, 8}, {0, 0, 8}}),
-            NIXL_ERR_NOT_FOUND);
+  EXPECT_EQ(near->move(NIXL_WRITE, target(), {{kMiB, kMiB, 8}, {0, 0, 8}}), NIXL_ERR_NOT_FOUND);
   near->load(partial(*far, 0, kMiB, false));
   EXPECT_EQ(near->move(NIXL_WRITE, target(), {{0, 0, 8}}), NIXL_SUCCESS);
   EXPECT_TRUE(moved(NIXL_WRITE, 8));
@@ -102,8 +89,7 @@ TEST_P(Conformance, ANameMeansTheLatestInstanceAndHandlesKeepTheirOwn) {
   nixlXferReqH* toFirst = near->request(NIXL_READ, target(), {{0, 0, kMiB}});
   Process namesake(spec("far", 5));
   near->load(namesake.metadata());
-  EXPECT_EQ(near->move(NIXL_READ, namesake.address(), {{0, 0, kMiB}}),
-            NIXL_SUCCESS);
+  EXPECT_EQ(near->move(NIXL_READ, namesake.address(), {{0, 0, kMiB}}), NIXL_SUCCESS);
   EXPECT_TRUE(near->holds(5, 0, kMiB, 0));
   EXPECT_EQ(near->run(toFirst), NIXL_SUCCESS);
   EXPECT_TRUE(near->holds(kFarSeed, 0, kMiB, 0));
@@ -134,16 +120,13 @@ TEST_P(Conformance, BadMetadataSaysHowItIsBadAndChangesNothing) {
   loader.load(good);
   const auto complaint = [&](const std::string& blob) {
     std::string name;
-    return loader.agent().loadRemoteMD(blob, name) == NIXL_ERR_MISMATCH
-               ? lastError()
-               : "no mismatch";
+    return loader.agent().loadRemoteMD(blob, name) == NIXL_ERR_MISMATCH ? lastError() : "no mismatch";
   };
   for (size_t at = 0; at < good.size(); ++at) {
     EXPECT_THAT(complaint(good.substr(0, at)), HasSubstr("cut short"));
     std::string damaged = good;
     damaged[at] ^= 0x10;
-    EXPECT_THAT(complaint(damaged),
-                testing::AnyOf(HasSubstr("damaged"), HasSubstr("cut short")));
+    EXPECT_THAT(complaint(damaged), testing::AnyOf(HasSubstr("damaged"), HasSubstr("cut short")));
   }
   EXPECT_THAT(complaint(good + "x"), HasSubstr("damaged"));
   EXPECT_THAT(complaint("nixlSerDes|Agent"), HasSubstr("NVIDIA's NIXL"));
@@ -156,27 +139,22 @@ TEST_P(Conformance, AWrongKeyGetsNothing) {
   const Node stranger("stranger", kMiB, GetParam().allocated, 3);
   stranger.load(forged.encode());
   stranger.agent().genNotif("far", "let me in");
-  for (const nixl_xfer_op_t op : kOps)
-    EXPECT_LT(stranger.move(op, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
+  for (const nixl_xfer_op_t op : kOps) EXPECT_LT(stranger.move(op, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
   EXPECT_TRUE(stranger.holds(3));
   EXPECT_TRUE(farHolds(kFarSeed));
-  EXPECT_EQ(
-      far->call([](Node& node) { return node.receive("stranger", 0).size(); }),
-      0);
+  EXPECT_EQ(far->call([](Node& node) { return node.receive("stranger", 0).size(); }), 0);
 
   stranger.load(far->metadata());
   EXPECT_EQ(stranger.move(NIXL_READ, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
 }
 
-TEST_P(TwoProcesses,
-       TheOwnerRefusesWritesOutsideItsRegionsWhateverTheMetadataSays) {
+TEST_P(TwoProcesses, TheOwnerRefusesWritesOutsideItsRegionsWhateverTheMetadataSays) {
   far->call([](Node& node) { splitPool(node); });
   Metadata inflated = Metadata::decode(far->metadata());
   inflated.regions.entries[0].range.len = kPool;
   near->load(inflated.encode());
   for (const uint64_t bytes : {64, 1 << 20}) {
-    EXPECT_EQ(near->move(NIXL_WRITE, target(), {{0, 3 * kMiB - 1, bytes}}),
-              NIXL_ERR_NOT_FOUND);
+    EXPECT_EQ(near->move(NIXL_WRITE, target(), {{0, 3 * kMiB - 1, bytes}}), NIXL_ERR_NOT_FOUND);
   }
   EXPECT_TRUE(farHolds(kFarSeed));
 }

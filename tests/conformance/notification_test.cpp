@@ -16,30 +16,26 @@ bool readable(int fd, std::chrono::milliseconds timeout) {
 TEST_P(Conformance, NotificationsArriveOnceUnchangedAndInOrder) {
   std::vector<std::string> sent{"", std::string("a\0b", 3), "same", "same"};
   for (const size_t bytes : {55, 56, 57, 8127, 8128, 8129, 100000, 16 << 20}) {
-    writePattern(
-        std::as_writable_bytes(std::span(sent.emplace_back(bytes, ' '))),
-        bytes);
+    writePattern(std::as_writable_bytes(std::span(sent.emplace_back(bytes, ' '))), bytes);
   }
   for (int i = 0; i < 5000; ++i) sent.push_back(std::to_string(i));
   for (size_t i = 0; i < sent.size(); ++i) {
     require(i % 3 == 0 ? agent().genNotif("far", sent[i])
-                       : near->move(kOps[i % 2], target(), {{0, 0, i % 9000}},
-                                    sent[i]));
+                       : near->move(kOps[i % 2], target(), {{0, 0, i % 9000}}, sent[i]));
   }
   EXPECT_TRUE(farNotifications() == sent);
 }
 
 TEST_P(Conformance, APostKeepsReplacesOrClearsTheNotification) {
-  nixlXferReqH* request =
-      near->request(NIXL_WRITE, target(), {{0, 0, 8}}, "first");
+  nixlXferReqH* request = near->request(NIXL_WRITE, target(), {{0, 0, 8}}, "first");
   nixl_opt_args_t older;
   older.hasNotif = true;
   older.notifMsg = "second";
   nixl_opt_args_t newer = older;
   newer.notif = "";
   const nixl_opt_args_t none;
-  for (const nixl_opt_args_t* extra : std::array<const nixl_opt_args_t*, 6>{
-           nullptr, &older, nullptr, &newer, &none}) {
+  for (const nixl_opt_args_t* extra :
+       std::array<const nixl_opt_args_t*, 6>{nullptr, &older, nullptr, &newer, &none}) {
     ASSERT_GE(agent().postXferReq(request, extra), NIXL_SUCCESS);
     require(wait(request));
   }
@@ -49,10 +45,8 @@ TEST_P(Conformance, APostKeepsReplacesOrClearsTheNotification) {
 TEST_P(Conformance, EqualUnreadNotificationsStallNothingAndCostNothing) {
   if (kThreadSanitizer) GTEST_SKIP() << "it sends over a gibibyte";
   // Together they are past the limit on unread bytes.
-  nixlXferReqH* request =
-      near->request(NIXL_READ, target(), {{0, 0, 8}}, std::string(kMiB, 'x'));
-  for (int i = 0; i < 1100; ++i)
-    ASSERT_EQ(near->run(request), NIXL_SUCCESS) << i;
+  nixlXferReqH* request = near->request(NIXL_READ, target(), {{0, 0, 8}}, std::string(kMiB, 'x'));
+  for (int i = 0; i < 1100; ++i) ASSERT_EQ(near->run(request), NIXL_SUCCESS) << i;
 }
 
 TEST_P(Conformance, TheSenderHearsOfTheLimitsOnNotifications) {
@@ -63,18 +57,13 @@ TEST_P(Conformance, TheSenderHearsOfTheLimitsOnNotifications) {
 
   message.pop_back();
   size_t accepted = 0;
-  for (; accepted < 100 &&
-         near->move(NIXL_READ, target(), {{0, 0, 8}}, message) == NIXL_SUCCESS;
-       ++accepted)
+  for (; accepted < 100 && near->move(NIXL_READ, target(), {{0, 0, 8}}, message) == NIXL_SUCCESS; ++accepted)
     ++message[0];
   EXPECT_THAT(lastError(), HasSubstr("unread notifications"));
   EXPECT_THAT(accepted, testing::AllOf(testing::Ge(62), testing::Le(64)));
   EXPECT_EQ(near->move(NIXL_READ, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
 
-  EXPECT_EQ(far->call([=](Node& node) {
-    return node.receive("near", accepted).size();
-  }),
-            accepted);
+  EXPECT_EQ(far->call([=](Node& node) { return node.receive("near", accepted).size(); }), accepted);
   EXPECT_EQ(agent().genNotif("far", message), NIXL_SUCCESS);
 }
 
@@ -84,10 +73,7 @@ TEST_P(Conformance, NotificationsOutliveTheirSender) {
     brief.load(far->metadata());
     require(brief.agent().genNotif("far", std::string(bytes, 'x')));
     brief.destroyAgent();
-    EXPECT_EQ(far->call([](Node& node) {
-      return node.receive("brief", 1).at(0).size();
-    }),
-              bytes);
+    EXPECT_EQ(far->call([](Node& node) { return node.receive("brief", 1).at(0).size(); }), bytes);
   }
 }
 
@@ -103,11 +89,9 @@ TEST_P(Conformance, TheEventDescriptorTellsOfEndsAndArrivals) {
   eventfd_read(fd, &count);
   EXPECT_FALSE(readable(fd, 10ms));
 
-  far->call(
-      [](Node& node, const std::string& metadata) {
-        require(node.agent().genNotif(node.load(metadata), "hello"));
-      },
-      near->metadata());
+  far->call([](Node& node,
+               const std::string& metadata) { require(node.agent().genNotif(node.load(metadata), "hello")); },
+            near->metadata());
   ASSERT_TRUE(readable(fd, kPatience));
   EXPECT_THAT(near->receive("far", 0), ElementsAre("hello"));
   nixl_notifs_t none;

@@ -15,13 +15,9 @@ std::string labelOf(const testing::TestParamInfo<Wiring>& info) {
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(Paths, Conformance,
-                         testing::Values(kLocal, kDefault, kRing, kCma,
-                                         kMapped),
+INSTANTIATE_TEST_SUITE_P(Paths, Conformance, testing::Values(kLocal, kDefault, kRing, kCma, kMapped),
                          labelOf);
-INSTANTIATE_TEST_SUITE_P(Paths, TwoProcesses,
-                         testing::Values(kDefault, kRing, kCma, kMapped),
-                         labelOf);
+INSTANTIATE_TEST_SUITE_P(Paths, TwoProcesses, testing::Values(kDefault, kRing, kCma, kMapped), labelOf);
 
 NodeSpec Conformance::spec(const std::string& name, uint64_t seed) const {
   NodeSpec made;
@@ -42,8 +38,7 @@ void Conformance::start() {
 
 nixlXferReqH* Conformance::post(nixl_xfer_op_t op, uint64_t bytes,
                                 std::optional<std::string> notification) const {
-  nixlXferReqH* request =
-      near->request(op, target(), {{0, 0, bytes}}, std::move(notification));
+  nixlXferReqH* request = near->request(op, target(), {{0, 0, bytes}}, std::move(notification));
   EXPECT_GE(agent().postXferReq(request), NIXL_SUCCESS) << lastError();
   return request;
 }
@@ -55,14 +50,12 @@ void Conformance::refill() const {
 }
 
 bool Conformance::farHolds(uint64_t seed, uint64_t offset, uint64_t len) const {
-  return far->call(
-      [=](Node& node) { return node.holds(seed, offset, len, offset); });
+  return far->call([=](Node& node) { return node.holds(seed, offset, len, offset); });
 }
 
 bool Conformance::moved(nixl_xfer_op_t op, uint64_t bytes) const {
   const uint64_t source = op == NIXL_READ ? kFarSeed : kNearSeed;
-  return near->holds(source, 0, bytes, 0) &&
-         near->holds(kNearSeed, bytes, kPool - bytes, bytes) &&
+  return near->holds(source, 0, bytes, 0) && near->holds(kNearSeed, bytes, kPool - bytes, bytes) &&
          farHolds(source, 0, bytes) && farHolds(kFarSeed, bytes, kPool - bytes);
 }
 
@@ -85,8 +78,7 @@ std::vector<std::string> Conformance::farNotifications() const {
 }
 
 bool eventually(const std::function<bool()>& condition) {
-  for (const Instant end = Clock::now() + kPatience; Clock::now() < end;
-       std::this_thread::sleep_for(2ms)) {
+  for (const Instant end = Clock::now() + kPatience; Clock::now() < end; std::this_thread::sleep_for(2ms)) {
     if (condition()) return true;
   }
   return false;

@@ -1,5 +1,4 @@
-// The promises of docs/architecture.md, tested on every path. A transport joins
-// by adding a Wiring.
+// The promises of docs/architecture.md, tested on every path. A transport joins by adding a Wiring.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -27,7 +26,7 @@ inline constexpr bool kThreadSanitizer = false;
 // How to make two agents use one path.
 struct Wiring {
   const char* label;
-  const char* path;  // what explainXfer starts with, for many 1 KiB blocks
+  const char* path;        // what explainXfer starts with, for many 1 KiB blocks
   const char* transports;  // SLUICE_TRANSPORTS, or null
   const char* threads;     // SLUICE_THREADS, or null
   bool allocated;
@@ -42,12 +41,10 @@ inline constexpr uint64_t kPool = 32 * kMiB;
 inline constexpr uint64_t kNearSeed = 1;
 inline constexpr uint64_t kFarSeed = 2;
 inline constexpr std::array kOps{NIXL_READ, NIXL_WRITE};
-// One for each way in which a path carries a request: in a message, in one
-// chunk, in many.
+// One for each way in which a path carries a request: in a message, in one chunk, in many.
 inline constexpr std::array<uint64_t, 3> kSizes{64, 100 * kKiB, kPool};
 
-// `near` is in this process and has loaded the metadata of `far`, but not the
-// other way round.
+// `near` is in this process and has loaded the metadata of `far`, but not the other way round.
 class Conformance : public testing::TestWithParam<Wiring> {
  protected:
   void SetUp() override { start(); }
@@ -56,18 +53,13 @@ class Conformance : public testing::TestWithParam<Wiring> {
 
   const Address& target() const { return far->address(); }
   nixlAgent& agent() const { return near->agent(); }
-  nixlXferReqH* post(nixl_xfer_op_t op, uint64_t bytes,
-                     std::optional<std::string> notification = {}) const;
-  nixl_status_t wait(nixlXferReqH* request) const {
-    return agent().waitXfer(request, kPatience);
-  }
+  nixlXferReqH* post(nixl_xfer_op_t op, uint64_t bytes, std::optional<std::string> notification = {}) const;
+  nixl_status_t wait(nixlXferReqH* request) const { return agent().waitXfer(request, kPatience); }
   void refill() const;
   bool farHolds(uint64_t seed, uint64_t offset = 0, uint64_t len = kPool) const;
-  // Whether the first bytes of the destination are the source's, and all else
-  // is as it was.
+  // Whether the first bytes of the destination are the source's, and all else is as it was.
   bool moved(nixl_xfer_op_t op, uint64_t bytes) const;
-  // The notifications from `near` that `far` has, once all that were sent have
-  // arrived.
+  // The notifications from `near` that `far` has, once all that were sent have arrived.
   std::vector<std::string> farNotifications() const;
 
   ScopedVariable transports{"SLUICE_TRANSPORTS", GetParam().transports};

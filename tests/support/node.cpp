@@ -12,11 +12,9 @@ namespace sluice::test {
 namespace {
 
 std::shared_ptr<std::byte> ordinaryMemory(uint64_t bytes) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) throw std::bad_alloc();
-  return {static_cast<std::byte*>(data),
-          [bytes](std::byte* start) { munmap(start, bytes); }};
+  return {static_cast<std::byte*>(data), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 
 constexpr size_t kStep = 4096;
@@ -25,8 +23,7 @@ constexpr size_t kStep = 4096;
 
 void require(nixl_status_t status) {
   if (status != NIXL_SUCCESS)
-    throw std::runtime_error(nixlEnumStrings::statusStr(status) + ": " +
-                             lastError());
+    throw std::runtime_error(nixlEnumStrings::statusStr(status) + ": " + lastError());
 }
 
 void writePattern(std::span<std::byte> bytes, uint64_t seed, uint64_t offset) {
@@ -34,10 +31,8 @@ void writePattern(std::span<std::byte> bytes, uint64_t seed, uint64_t offset) {
   for (size_t at = 0; at < bytes.size(); at += kStep) {
     const size_t len = std::min(kStep, bytes.size() - at);
     for (size_t i = 0; i <= (len + 7) / 8; ++i)
-      words[i] = ((offset + at) / 8 + i + (seed << 40)) * 0x9e3779b97f4a7c15 ^
-                 seed * 0x0101010101010101;
-    std::memcpy(&bytes[at], reinterpret_cast<char*>(words.data()) + offset % 8,
-                len);
+      words[i] = ((offset + at) / 8 + i + (seed << 40)) * 0x9e3779b97f4a7c15 ^ seed * 0x0101010101010101;
+    std::memcpy(&bytes[at], reinterpret_cast<char*>(words.data()) + offset % 8, len);
   }
 }
 
@@ -51,10 +46,8 @@ nixl_xfer_dlist_t descList(uint64_t addr, uint64_t len) {
   return regionList(addr, len).trim();
 }
 
-Node::Node(const std::string& name, uint64_t poolBytes, bool allocated,
-           uint64_t seed)
-    : poolBytes_(poolBytes),
-      memory_(allocated ? allocate(poolBytes) : ordinaryMemory(poolBytes)) {
+Node::Node(const std::string& name, uint64_t poolBytes, bool allocated, uint64_t seed)
+    : poolBytes_(poolBytes), memory_(allocated ? allocate(poolBytes) : ordinaryMemory(poolBytes)) {
   nixlAgentConfig config;
   config.captureTelemetry = true;
   agent_ = std::make_unique<nixlAgent>(name, config);
@@ -66,9 +59,8 @@ Node::Node(const std::string& name, uint64_t poolBytes, bool allocated,
 
 Node::~Node() = default;
 
-// A program orders its own accesses and the engine's through the peer, which
-// ThreadSanitizer cannot follow across processes. Registering takes the lock
-// that every copy holds, and an empty list changes nothing.
+// A program orders its own accesses and the engine's through the peer, which ThreadSanitizer cannot follow
+// across processes. Registering takes the lock that every copy holds, and an empty list changes nothing.
 void Node::syncWithEngine() const {
   if (agent_) agent_->deregisterMem(nixl_reg_dlist_t(DRAM_SEG));
 }
@@ -79,8 +71,7 @@ void Node::fill(uint64_t seed) const {
   syncWithEngine();
 }
 
-bool Node::holds(uint64_t seed, uint64_t offset, uint64_t len,
-                 uint64_t from) const {
+bool Node::holds(uint64_t seed, uint64_t offset, uint64_t len, uint64_t from) const {
   syncWithEngine();
   std::array<std::byte, kStep> expected;
   bool same = true;
@@ -95,8 +86,7 @@ bool Node::holds(uint64_t seed, uint64_t offset, uint64_t len,
 
 uint64_t Node::digest() const {
   syncWithEngine();
-  const uint64_t sum =
-      checksum({reinterpret_cast<const char*>(memory_.get()), poolBytes_});
+  const uint64_t sum = checksum({reinterpret_cast<const char*>(memory_.get()), poolBytes_});
   syncWithEngine();
   return sum;
 }
@@ -121,8 +111,7 @@ std::string Node::load(const std::string& metadata) const {
   return name;
 }
 
-nixl_status_t Node::tryRequest(nixlXferReqH*& request, nixl_xfer_op_t op,
-                               const Address& peer,
+nixl_status_t Node::tryRequest(nixlXferReqH*& request, nixl_xfer_op_t op, const Address& peer,
                                const std::vector<Block>& blocks,
                                std::optional<std::string> notification) const {
   nixl_xfer_dlist_t local(DRAM_SEG);
@@ -136,8 +125,7 @@ nixl_status_t Node::tryRequest(nixlXferReqH*& request, nixl_xfer_op_t op,
   return agent_->createXferReq(op, local, remote, peer.name, request, &extra);
 }
 
-nixlXferReqH* Node::request(nixl_xfer_op_t op, const Address& peer,
-                            const std::vector<Block>& blocks,
+nixlXferReqH* Node::request(nixl_xfer_op_t op, const Address& peer, const std::vector<Block>& blocks,
                             std::optional<std::string> notification) const {
   nixlXferReqH* made = nullptr;
   require(tryRequest(made, op, peer, blocks, std::move(notification)));
@@ -150,13 +138,10 @@ nixl_status_t Node::run(nixlXferReqH* request) const {
   return status;
 }
 
-nixl_status_t Node::move(nixl_xfer_op_t op, const Address& peer,
-                         const std::vector<Block>& blocks,
+nixl_status_t Node::move(nixl_xfer_op_t op, const Address& peer, const std::vector<Block>& blocks,
                          std::optional<std::string> notification) const {
   nixlXferReqH* made = nullptr;
-  if (const auto status =
-          tryRequest(made, op, peer, blocks, std::move(notification)))
-    return status;
+  if (const auto status = tryRequest(made, op, peer, blocks, std::move(notification))) return status;
   const nixl_status_t status = run(made);
   require(agent_->releaseXferReq(made));
   return status;
@@ -168,11 +153,9 @@ std::string Node::explain(nixlXferReqH* request) const {
   return explanation;
 }
 
-std::vector<std::string> Node::receive(const std::string& sender,
-                                       size_t count) {
+std::vector<std::string> Node::receive(const std::string& sender, size_t count) {
   require(agent_->getNotifs(unread_));
-  while (unread_[sender].size() < count)
-    require(agent_->waitNotifs(unread_, kPatience));
+  while (unread_[sender].size() < count) require(agent_->waitNotifs(unread_, kPatience));
   return std::exchange(unread_[sender], {});
 }
 

@@ -14,8 +14,7 @@
 
 namespace sluice::test {
 
-// Far longer than anything should take; it only keeps a broken test from
-// hanging.
+// Far longer than anything should take; it only keeps a broken test from hanging.
 inline constexpr auto kPatience = 60s;
 
 // Bytes at an offset of this pool, and at one of the peer's.
@@ -35,16 +34,14 @@ struct Address {
 void require(nixl_status_t status);
 
 // What a pool that was filled with `seed` holds from this offset on.
-void writePattern(std::span<std::byte> bytes, uint64_t seed,
-                  uint64_t offset = 0);
+void writePattern(std::span<std::byte> bytes, uint64_t seed, uint64_t offset = 0);
 
 nixl_reg_dlist_t regionList(uint64_t addr, uint64_t len);
 nixl_xfer_dlist_t descList(uint64_t addr, uint64_t len);
 
 class Node {
  public:
-  Node(const std::string& name, uint64_t poolBytes, bool allocated,
-       uint64_t seed);
+  Node(const std::string& name, uint64_t poolBytes, bool allocated, uint64_t seed);
   ~Node();
 
   nixlAgent& agent() const { return *agent_; }
@@ -53,8 +50,7 @@ class Node {
   std::span<std::byte> pool() const { return {memory_.get(), poolBytes_}; }
   uint64_t base() const { return reinterpret_cast<uint64_t>(memory_.get()); }
   void fill(uint64_t seed) const;
-  // Whether `len` bytes at `offset` are those that a pool filled with `seed`
-  // has at `from`.
+  // Whether `len` bytes at `offset` are those that a pool filled with `seed` has at `from`.
   bool holds(uint64_t seed, uint64_t offset, uint64_t len, uint64_t from) const;
   bool holds(uint64_t seed) const { return holds(seed, 0, poolBytes_, 0); }
   uint64_t digest() const;
@@ -64,18 +60,15 @@ class Node {
   std::string metadata() const;
   std::string load(const std::string& metadata) const;
 
-  nixl_status_t tryRequest(nixlXferReqH*& request, nixl_xfer_op_t op,
-                           const Address& peer,
+  nixl_status_t tryRequest(nixlXferReqH*& request, nixl_xfer_op_t op, const Address& peer,
                            const std::vector<Block>& blocks,
                            std::optional<std::string> notification = {}) const;
-  nixlXferReqH* request(nixl_xfer_op_t op, const Address& peer,
-                        const std::vector<Block>& blocks,
+  nixlXferReqH* request(nixl_xfer_op_t op, const Address& peer, const std::vector<Block>& blocks,
                         std::optional<std::string> notification = {}) const;
   // Posts it and polls until it ends.
   nixl_status_t run(nixlXferReqH* request) const;
   // Makes, runs and releases a request, and gives the first error.
-  nixl_status_t move(nixl_xfer_op_t op, const Address& peer,
-                     const std::vector<Block>& blocks,
+  nixl_status_t move(nixl_xfer_op_t op, const Address& peer, const std::vector<Block>& blocks,
                      std::optional<std::string> notification = {}) const;
   std::string explain(nixlXferReqH* request) const;
 

@@ -21,8 +21,7 @@ namespace {
 constexpr std::string_view kServeFlag = "--serve-node";
 constexpr int kServedSocket = STDIN_FILENO;
 
-// Code lies at another address in each process, but at the same distance from
-// this.
+// Code lies at another address in each process, but at the same distance from this.
 intptr_t anchor() {
   return reinterpret_cast<intptr_t>(&Process::serveIfStarted);
 }
@@ -39,8 +38,7 @@ void sendFrame(int socket, std::string_view bytes) {
 
 bool receiveAll(int socket, void* buffer, size_t size) {
   for (size_t got = 0; got < size;) {
-    const ssize_t more =
-        recv(socket, static_cast<char*>(buffer) + got, size - got, 0);
+    const ssize_t more = recv(socket, static_cast<char*>(buffer) + got, size - got, 0);
     if (more <= 0) return false;
     got += more;
   }
@@ -51,16 +49,14 @@ std::optional<std::string> receiveFrame(int socket) {
   uint64_t size = 0;
   if (!receiveAll(socket, &size, sizeof size)) return std::nullopt;
   std::string bytes(size, '\0');
-  return receiveAll(socket, bytes.data(), size) ? std::optional(bytes)
-                                                : std::nullopt;
+  return receiveAll(socket, bytes.data(), size) ? std::optional(bytes) : std::nullopt;
 }
 
 void forbidCma() {
-  std::array<sock_filter, 4> filter{
-      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
   const sock_fprog program{filter.size(), filter.data()};
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
@@ -78,13 +74,11 @@ void Process::serveIfStarted(int argc, char** argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (args[6] == "1") forbidCma();
   {
-    Node node(args[2], std::stoull(args[3]), args[4] == "1",
-              std::stoull(args[5]));
+    Node node(args[2], std::stoull(args[3]), args[4] == "1", std::stoull(args[5]));
     while (const auto frame = receiveFrame(kServedSocket)) {
       Reader reader(*frame, "a call");
-      const auto thunk = reinterpret_cast<Thunk>(
-          anchor() +
-          reader.get<intptr_t>());  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      const auto thunk = reinterpret_cast<Thunk>(anchor() + reader.get<intptr_t>());
       const std::string body(reader.getText());
       sendFrame(kServedSocket, thunk(node, body, std::string(reader.rest())));
     }
@@ -94,8 +88,7 @@ void Process::serveIfStarted(int argc, char** argv) {
 
 Process::Process(const NodeSpec& spec) {
   if (spec.inThisProcess) {
-    localNode_ = std::make_unique<Node>(spec.name, spec.poolBytes,
-                                        spec.allocated, spec.seed);
+    localNode_ = std::make_unique<Node>(spec.name, spec.poolBytes, spec.allocated, spec.seed);
   } else {
     spawn(spec);
   }
@@ -104,14 +97,11 @@ Process::Process(const NodeSpec& spec) {
 
 void Process::spawn(const NodeSpec& spec) {
   std::vector<std::string> args = spec.wrapper;
-  args.insert(
-      args.end(),
-      {std::filesystem::read_symlink("/proc/self/exe"), std::string(kServeFlag),
-       spec.name, std::to_string(spec.poolBytes), spec.allocated ? "1" : "0",
-       std::to_string(spec.seed), spec.forbidCma ? "1" : "0"});
+  args.insert(args.end(), {std::filesystem::read_symlink("/proc/self/exe"), std::string(kServeFlag),
+                           spec.name, std::to_string(spec.poolBytes), spec.allocated ? "1" : "0",
+                           std::to_string(spec.seed), spec.forbidCma ? "1" : "0"});
   std::vector<char*> argv(args.size() + 1);
-  std::transform(args.begin(), args.end(), argv.begin(),
-                 [](std::string& arg) { return arg.data(); });
+  std::transform(args.begin(), args.end(), argv.begin(), [](std::string& arg) { return arg.data(); });
 
   std::array<int, 2> sockets{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0)
@@ -119,13 +109,11 @@ void Process::spawn(const NodeSpec& spec) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, sockets[1], kServedSocket);
-  const int code =
-      posix_spawnp(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
+  const int code = posix_spawnp(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(sockets[1]);
   socket_ = sockets[0];
-  if (code != 0)
-    fail(NIXL_ERR_UNKNOWN, "cannot start {}: {}", args[0], errnoText(code));
+  if (code != 0) fail(NIXL_ERR_UNKNOWN, "cannot start {}: {}", args[0], errnoText(code));
 }
 
 Process::~Process() {
@@ -133,14 +121,12 @@ Process::~Process() {
   if (pid_ == 0) return;
   thaw();
   if (const int status = awaitExit(); status != 0) {
-    std::cerr << "the process of agent " << address_.name
-              << " ended with wait status " << status << '\n';
+    std::cerr << "the process of agent " << address_.name << " ended with wait status " << status << '\n';
     std::abort();
   }
 }
 
-void Process::send(Thunk thunk, const std::string& body,
-                   const std::string& text) {
+void Process::send(Thunk thunk, const std::string& body, const std::string& text) {
   if (localNode_) {
     localResult_ = thunk(*localNode_, body, text);
     return;
@@ -184,8 +170,7 @@ int Process::awaitExit() {
   return status;
 }
 
-ScopedVariable::ScopedVariable(const char* name, const char* value)
-    : name_(name) {
+ScopedVariable::ScopedVariable(const char* name, const char* value) : name_(name) {
   if (const char* before = std::getenv(name)) before_ = before;
   value ? setenv(name, value, 1) : unsetenv(name);
 }

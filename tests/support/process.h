@@ -1,5 +1,5 @@
-// A node in a process of its own, which is this program started again. Since
-// both run the same code, a test says what to do there with a lambda.
+// A node in a process of its own, which is this program started again. Since both run the same code, a test
+// says what to do there with a lambda.
 #pragma once
 
 #include <sys/types.h>
@@ -31,15 +31,13 @@ class Process {
   explicit Process(const NodeSpec& spec);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
-  // Throws nothing, but aborts the test program if a process that was left
-  // alone ends badly.
+  // Throws nothing, but aborts the test program if a process that was left alone ends badly.
   ~Process();
 
   // Call first in main. In a started process it serves calls and never returns.
   static void serveIfStarted(int argc, char** argv);
 
-  // Runs body(node) or body(node, text) there. It may capture plain values, and
-  // return one or a string.
+  // Runs body(node) or body(node, text) there. It may capture plain values, and return one or a string.
   template <class Body>
   auto call(Body body, const std::string& text = {}) {
     begin(body, text);
@@ -63,8 +61,7 @@ class Process {
   int awaitExit();  // gives the wait status
 
  private:
-  using Thunk = std::string (*)(Node& node, const std::string& body,
-                                const std::string& text);
+  using Thunk = std::string (*)(Node& node, const std::string& body, const std::string& text);
 
   template <class Body>
   static auto invoke(Body& body, Node& node, const std::string& text) {
@@ -75,8 +72,7 @@ class Process {
     }
   }
   template <class Body>
-  using Result =
-      decltype(invoke(std::declval<Body&>(), std::declval<Node&>(), ""));
+  using Result = decltype(invoke(std::declval<Body&>(), std::declval<Node&>(), ""));
 
   template <class T>
   static std::string encode(const T& value) {
@@ -97,8 +93,7 @@ class Process {
     }
   }
   template <class Body>
-  static std::string thunk(Node& node, const std::string& bytes,
-                           const std::string& text) {
+  static std::string thunk(Node& node, const std::string& bytes, const std::string& text) {
     Body body = decode<Body>(bytes);
     if constexpr (std::is_void_v<Result<Body>>) {
       invoke(body, node, text);
@@ -118,8 +113,7 @@ class Process {
   Address address_;
 };
 
-// Sets an environment variable for its lifetime, or unsets it if the value is
-// null.
+// Sets an environment variable for its lifetime, or unsets it if the value is null.
 class ScopedVariable {
  public:
   ScopedVariable(const char* name, const char* value);

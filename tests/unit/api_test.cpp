@@ -17,22 +17,17 @@ TEST(Descriptors, CompareCoverAndOverlap) {
   static_assert(sizeof(nixlBasicDesc) == 24 && sizeof(nixlStrideDesc) == 40);
   const nixlBasicDesc desc(100, 50, 1);
   EXPECT_TRUE(desc.covers({100, 50, 1}) && desc.covers({150, 0, 1}));
-  EXPECT_FALSE(desc.covers({101, 50, 1}) || desc.covers({100, 50, 2}) ||
-               desc.covers({120, SIZE_MAX, 1}));
+  EXPECT_FALSE(desc.covers({101, 50, 1}) || desc.covers({100, 50, 2}) || desc.covers({120, SIZE_MAX, 1}));
   EXPECT_TRUE(desc.overlaps({149, 5, 1}) && desc.overlaps({0, 101, 1}));
-  EXPECT_FALSE(desc.overlaps({150, 5, 1}) || desc.overlaps({0, 100, 1}) ||
-               desc.overlaps({100, 50, 0}));
-  EXPECT_TRUE(nixlBasicDesc(900, 1, 0) < desc &&
-              desc < nixlBasicDesc(100, 51, 1));
+  EXPECT_FALSE(desc.overlaps({150, 5, 1}) || desc.overlaps({0, 100, 1}) || desc.overlaps({100, 50, 0}));
+  EXPECT_TRUE(nixlBasicDesc(900, 1, 0) < desc && desc < nixlBasicDesc(100, 51, 1));
   EXPECT_FALSE(nixlBlobDesc(desc, "a") == nixlBlobDesc(desc, "b"));
 }
 
 TEST(Descriptors, SurviveSerialization) {
   const nixlBlobDesc blob(1, 2, 3, std::string("a\0b", 3));
   EXPECT_TRUE(nixlBlobDesc(blob.serialize()) == blob);
-  EXPECT_EQ(
-      nixlRemoteDesc(nixlRemoteDesc(1, 2, 3, "peer").serialize()).remoteAgent,
-      "peer");
+  EXPECT_EQ(nixlRemoteDesc(nixlRemoteDesc(1, 2, 3, "peer").serialize()).remoteAgent, "peer");
   EXPECT_EQ(nixlStrideDesc(nixlStrideDesc(1, 2, 3, 4, 5).serialize()).count, 5);
   EXPECT_TRUE(nixlBasicDesc(std::string("short")) == nixlBasicDesc(0, 0, 0));
 
@@ -42,8 +37,7 @@ TEST(Descriptors, SurviveSerialization) {
   const int number = 42;
   require(out.addBuf("number", &number, sizeof number));
   require(list.serialize(&out));
-  EXPECT_EQ(nixl_remote_dlist_t(DRAM_SEG).serialize(&out),
-            NIXL_ERR_INVALID_PARAM);
+  EXPECT_EQ(nixl_remote_dlist_t(DRAM_SEG).serialize(&out), NIXL_ERR_INVALID_PARAM);
 
   nixlSerDes in;
   int read = 0;
@@ -64,27 +58,21 @@ TEST(Descriptors, ListsEditAndSearch) {
   EXPECT_THROW(list.remDesc(2), std::out_of_range);
   EXPECT_EQ(list.getIndex({32, 16, 0}), 1);
   EXPECT_EQ(list.getIndex({0, 16, 0}), NIXL_ERR_NOT_FOUND);
-  EXPECT_THAT(list.trim().to_string(true),
-              HasSubstr("2 descriptors of DRAM_SEG (address 0x10, 16 bytes"));
+  EXPECT_THAT(list.trim().to_string(true), HasSubstr("2 descriptors of DRAM_SEG (address 0x10, 16 bytes"));
 }
 
 TEST(Enums, HaveTheirNames) {
-  EXPECT_EQ(nixlEnumStrings::statusStr(NIXL_ERR_NO_TELEMETRY),
-            "NIXL_ERR_NO_TELEMETRY");
+  EXPECT_EQ(nixlEnumStrings::statusStr(NIXL_ERR_NO_TELEMETRY), "NIXL_ERR_NO_TELEMETRY");
   EXPECT_EQ(nixlEnumStrings::statusStr(NIXL_IN_PROG), "NIXL_IN_PROG");
-  EXPECT_EQ(nixlEnumStrings::statusStr(static_cast<nixl_status_t>(2)),
-            "BAD_STATUS");
+  EXPECT_EQ(nixlEnumStrings::statusStr(static_cast<nixl_status_t>(2)), "BAD_STATUS");
   EXPECT_EQ(nixlEnumStrings::memTypeStr(FILE_SEG), "FILE_SEG");
-  EXPECT_EQ(nixlEnumStrings::xferOpStr(static_cast<nixl_xfer_op_t>(2)),
-            "BAD_OP");
+  EXPECT_EQ(nixlEnumStrings::xferOpStr(static_cast<nixl_xfer_op_t>(2)), "BAD_OP");
 }
 
 TEST(Agent, BackEndsAreCreatedOnceFromTheirOwnDefaults) {
   EXPECT_THROW(nixlAgent("", nixlAgentConfig()), std::invalid_argument);
   nixlAgent agent(
-      "agent",
-      nixlAgentConfig(true, false, 0, nixl_thread_sync_t::NIXL_THREAD_SYNC_RW,
-                      1, 0, 10000, true));
+      "agent", nixlAgentConfig(true, false, 0, nixl_thread_sync_t::NIXL_THREAD_SYNC_RW, 1, 0, 10000, true));
   std::string blob;
   nixl_notifs_t notifications;
   EXPECT_EQ(agent.getLocalMD(blob), NIXL_ERR_INVALID_PARAM);
@@ -97,23 +85,19 @@ TEST(Agent, BackEndsAreCreatedOnceFromTheirOwnDefaults) {
   nixlBackendH* backend = nullptr;
   require(agent.getAvailPlugins(plugins));
   EXPECT_THAT(plugins, ElementsAre("UCX"));
-  EXPECT_EQ(agent.getPluginParams("NONE", memories, params),
-            NIXL_ERR_NOT_FOUND);
+  EXPECT_EQ(agent.getPluginParams("NONE", memories, params), NIXL_ERR_NOT_FOUND);
   EXPECT_EQ(agent.createBackend("POSIX", {}, backend), NIXL_ERR_NOT_SUPPORTED);
-  EXPECT_EQ(agent.createBackend("UCX", {{"num_workers", "many"}}, backend),
-            NIXL_ERR_BACKEND);
+  EXPECT_EQ(agent.createBackend("UCX", {{"num_workers", "many"}}, backend), NIXL_ERR_BACKEND);
   require(agent.getPluginParams("UCX", memories, params));
   params["someone_elses"] = "key";
   require(agent.createBackend("UCX", params, backend));
-  EXPECT_EQ(agent.createBackend("UCX", params, backend),
-            NIXL_ERR_INVALID_PARAM);
+  EXPECT_EQ(agent.createBackend("UCX", params, backend), NIXL_ERR_INVALID_PARAM);
 
   nixl_b_params_t kept;
   require(agent.getBackendParams(backend, memories, kept));
   EXPECT_EQ(kept, params);
   EXPECT_THAT(memories, ElementsAre(DRAM_SEG));
-  EXPECT_EQ(agent.getBackendParams(nullptr, memories, kept),
-            NIXL_ERR_INVALID_PARAM);
+  EXPECT_EQ(agent.getBackendParams(nullptr, memories, kept), NIXL_ERR_INVALID_PARAM);
 }
 
 TEST(Agent, FeaturesOfLaterVersionsSaySo) {
@@ -121,9 +105,8 @@ TEST(Agent, FeaturesOfLaterVersionsSaySo) {
   nixlAgent& agent = node.agent();
   nixlMemViewH view = nullptr;
   for (const nixl_status_t status :
-       {agent.sendLocalMD(), agent.sendLocalPartialMD(regionList(0, 0)),
-        agent.fetchRemoteMD("peer"), agent.invalidateLocalMD(),
-        agent.prepMemView(descList(0, 0), view),
+       {agent.sendLocalMD(), agent.sendLocalPartialMD(regionList(0, 0)), agent.fetchRemoteMD("peer"),
+        agent.invalidateLocalMD(), agent.prepMemView(descList(0, 0), view),
         agent.prepMemView(nixl_remote_dlist_t(VRAM_SEG), view),
         agent.registerMem(nixl_reg_dlist_t(VRAM_SEG, 1))}) {
     EXPECT_EQ(status, NIXL_ERR_NOT_SUPPORTED);
@@ -141,8 +124,7 @@ TEST(Agent, ReachesItselfWithStridedListsAndReportsOnTheRequest) {
   require(agent.prepXferDlist(runs, local));
   require(agent.prepXferDlist("agent", runs, remote));
   nixlXferReqH* request = nullptr;
-  require(agent.makeXferReq(NIXL_READ, *local, std::array{0, 1, 12}, *remote,
-                            std::array{4, 5, 19}, request));
+  require(agent.makeXferReq(NIXL_READ, *local, std::array{0, 1, 12}, *remote, std::array{4, 5, 19}, request));
 
   std::chrono::microseconds duration{};
   std::chrono::microseconds margin{};
@@ -167,8 +149,7 @@ TEST(Agent, ReachesItselfWithStridedListsAndReportsOnTheRequest) {
   std::string name;
   EXPECT_EQ(agent.loadRemoteMD(node.metadata(), name), NIXL_ERR_INVALID_PARAM);
   EXPECT_EQ(agent.invalidateRemoteMD("agent"), NIXL_ERR_INVALID_PARAM);
-  EXPECT_EQ(node.move(NIXL_WRITE, {"agent", node.base()}, {{0, 10, 100}}),
-            NIXL_ERR_INVALID_PARAM);
+  EXPECT_EQ(node.move(NIXL_WRITE, {"agent", node.base()}, {{0, 10, 100}}), NIXL_ERR_INVALID_PARAM);
   EXPECT_THAT(lastError(), HasSubstr("overlaps"));
 }
 

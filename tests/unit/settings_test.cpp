@@ -30,23 +30,20 @@ class Configuration : public testing::Test {
     return read().paths.allowed;
   }
 
-  const std::filesystem::path folder =
-      testing::TempDir() + "sluice-test-" + std::to_string(getpid());
+  const std::filesystem::path folder = testing::TempDir() + "sluice-test-" + std::to_string(getpid());
   const ScopedVariable home{"HOME", folder.c_str()};
 };
 
 TEST_F(Configuration, TheEnvironmentWinsOverTheFile) {
   write(".nixl.cfg",
-        "\xef\xbb\xbfSLUICE_STALL_TIMEOUT = "
-        "2.5\r\nsluice_threads=3\r\nNIXL_TELEMETRY_ENABLE = true\r\n");
+        "\xef\xbb\xbfSLUICE_STALL_TIMEOUT = 2.5\r\nsluice_threads=3\r\nNIXL_TELEMETRY_ENABLE = true\r\n");
   EXPECT_EQ(read().stallTimeout, 2500ms);
   EXPECT_EQ(read().threads, 3);
   EXPECT_TRUE(read().telemetry);
 
   const ScopedVariable threads("SLUICE_THREADS", " 0x10\r");
   const ScopedVariable telemetry("NIXL_TELEMETRY_ENABLE", " Off ");
-  const ScopedVariable file("NIXL_CONFIG_FILE",
-                            write("other.toml", "SLUICE_SPIN_US = 7").c_str());
+  const ScopedVariable file("NIXL_CONFIG_FILE", write("other.toml", "SLUICE_SPIN_US = 7").c_str());
   EXPECT_EQ(read().threads, 16);
   EXPECT_FALSE(read().telemetry);
   EXPECT_EQ(read().spin, 7us);
@@ -66,23 +63,18 @@ TEST_F(Configuration, BadValuesNameTheSetting) {
     EXPECT_THAT(read, ThrowsMessage<std::runtime_error>(HasSubstr(name)));
   }
   write(".nixl.cfg", "\nNIXL_TELEMETRY_ENABLE = \"yes\"");
-  EXPECT_THAT(read, ThrowsMessage<std::runtime_error>(
-                        HasSubstr("line 2, must be true or false")));
+  EXPECT_THAT(read, ThrowsMessage<std::runtime_error>(HasSubstr("line 2, must be true or false")));
   write(".nixl.cfg", "\n\nnot toml");
-  EXPECT_THAT(read,
-              ThrowsMessage<std::runtime_error>(HasSubstr("as TOML, line 3")));
+  EXPECT_THAT(read, ThrowsMessage<std::runtime_error>(HasSubstr("as TOML, line 3")));
 }
 
 TEST_F(Configuration, PathsAreNarrowedByOurVariableOrElseByUcxs) {
-  EXPECT_EQ(pathsWith("SLUICE_TRANSPORTS", " Local, SHM "),
-            kPathLocal | kPathShm);
+  EXPECT_EQ(pathsWith("SLUICE_TRANSPORTS", " Local, SHM "), kPathLocal | kPathShm);
   EXPECT_EQ(pathsWith("SLUICE_TRANSPORTS", "^cma"), kAllPaths & ~kPathCma);
   EXPECT_EQ(pathsWith("SLUICE_TRANSPORTS", ""), kAllPaths);
   EXPECT_EQ(pathsWith("UCX_TLS", "all"), kAllPaths);
-  EXPECT_EQ(pathsWith("UCX_TLS", "self,sm,cuda_copy,rc_x"),
-            kAllPaths & ~kPathTcp);
-  EXPECT_EQ(pathsWith("UCX_TLS", "^cma,tcp"),
-            kAllPaths & ~kPathCma & ~kPathTcp);
+  EXPECT_EQ(pathsWith("UCX_TLS", "self,sm,cuda_copy,rc_x"), kAllPaths & ~kPathTcp);
+  EXPECT_EQ(pathsWith("UCX_TLS", "^cma,tcp"), kAllPaths & ~kPathCma & ~kPathTcp);
   EXPECT_EQ(pathsWith("UCX_TLS", "^sysv"), kAllPaths);
   const ScopedVariable ours("SLUICE_TRANSPORTS", "cma");
   EXPECT_EQ(pathsWith("UCX_TLS", "tcp"), kPathCma);

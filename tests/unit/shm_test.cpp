@@ -1,5 +1,4 @@
-// What is particular to the same-host transport: sandboxes, its socket, its
-// choice of path and its memory.
+// What is particular to the same-host transport: sandboxes, its socket, its choice of path and its memory.
 
 #include <fcntl.h>
 #include <sched.h>
@@ -26,8 +25,7 @@ std::string exchange(NodeSpec spec) {
       [=](Node& node, const std::string& metadata) {
         const Address peer{node.load(metadata), base};
         nixlXferReqH* read = node.request(NIXL_READ, peer, {{0, 0, kPool / 2}});
-        nixlXferReqH* write =
-            node.request(NIXL_WRITE, peer, {{kPool / 2, kPool / 2, kPool / 2}});
+        nixlXferReqH* write = node.request(NIXL_WRITE, peer, {{kPool / 2, kPool / 2, kPool / 2}});
         require(node.run(read));
         require(node.run(write));
         return node.explain(read) + "\n" + node.explain(write);
@@ -35,8 +33,7 @@ std::string exchange(NodeSpec spec) {
       far.metadata());
   for (Process* side : {&near, &far}) {
     EXPECT_TRUE(side->call([](Node& node) {
-      return node.holds(kFarSeed, 0, kPool / 2, 0) &&
-             node.holds(kNearSeed, kPool / 2, kPool / 2, kPool / 2);
+      return node.holds(kFarSeed, 0, kPool / 2, 0) && node.holds(kNearSeed, kPool / 2, kPool / 2, kPool / 2);
     }));
   }
   return explanations;
@@ -46,24 +43,18 @@ TEST(Sandbox, WithProcessVmReadvForbiddenTheRingAndMappingsWork) {
   NodeSpec spec;
   spec.forbidCma = true;
   EXPECT_THAT(exchange(spec),
-              testing::MatchesRegex(
-                  "ring: .*kernel forbids it.*\nring: .*kernel forbids it.*"));
+              testing::MatchesRegex("ring: .*kernel forbids it.*\nring: .*kernel forbids it.*"));
   spec.allocated = true;
   EXPECT_THAT(exchange(spec), testing::MatchesRegex("mapped: .*\nmapped: .*"));
 }
 
 TEST(Sandbox, InSeparatePidNamespacesTheRingAndMappingsWork) {
-  if (std::system("unshare --map-root-user --pid --fork --mount-proc true") !=
-          0 &&
-      !std::getenv("CI")) {
+  if (std::system("unshare --map-root-user --pid --fork --mount-proc true") != 0 && !std::getenv("CI")) {
     GTEST_SKIP() << "this user may not create namespaces";
   }
   NodeSpec spec;
-  spec.wrapper = {"unshare",      "--map-root-user", "--pid", "--fork",
-                  "--kill-child", "--mount-proc",    "--ipc"};
-  EXPECT_THAT(exchange(spec),
-              testing::MatchesRegex(
-                  "ring: .*pid namespace.*\nring: .*pid namespace.*"));
+  spec.wrapper = {"unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc", "--ipc"};
+  EXPECT_THAT(exchange(spec), testing::MatchesRegex("ring: .*pid namespace.*\nring: .*pid namespace.*"));
   spec.allocated = true;
   EXPECT_THAT(exchange(spec), testing::MatchesRegex("mapped: .*\nmapped: .*"));
 }
@@ -79,16 +70,13 @@ TEST(Sandbox, WithNoPathLeftTheErrorNamesTheSetting) {
   const ScopedVariable transports("SLUICE_TRANSPORTS", "tcp");
   const Node near("near", kMiB, false, kNearSeed);
   near.load(far.metadata());
-  EXPECT_EQ(near.move(NIXL_READ, far.address(), {{0, 0, 8}}),
-            NIXL_ERR_NOT_SUPPORTED);
+  EXPECT_EQ(near.move(NIXL_READ, far.address(), {{0, 0, 8}}), NIXL_ERR_NOT_SUPPORTED);
   EXPECT_THAT(lastError(), HasSubstr("SLUICE_TRANSPORTS='tcp' rules it out"));
   require(near.agent().genNotif("far", "still heard"));
-  EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }),
-            "still heard");
+  EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }), "still heard");
 }
 
-// Lets the process open only this many more descriptors, or as many as it may
-// again.
+// Lets the process open only this many more descriptors, or as many as it may again.
 void limitDescriptors(Process& process, std::optional<int> spare) {
   process.call([=](Node&) {
     rlimit limit{};
@@ -112,20 +100,16 @@ class OutOfDescriptors : public testing::Test {
   const Node near{"near", kPool, true, kNearSeed};
 };
 
-TEST_F(OutOfDescriptors,
-       ARequestStartsAgainOnTheRingIfTheTargetCannotMapItsSource) {
+TEST_F(OutOfDescriptors, ARequestStartsAgainOnTheRingIfTheTargetCannotMapItsSource) {
   near.load(far.metadata());
   require(near.move(NIXL_READ, far.address(), {{0, 0, 8}}));
   near.fill(kNearSeed);
   limitDescriptors(far, 0);
-  nixlXferReqH* request =
-      near.request(NIXL_WRITE, far.address(), {{0, 0, kPool}}, "done");
+  nixlXferReqH* request = near.request(NIXL_WRITE, far.address(), {{0, 0, kPool}}, "done");
   EXPECT_EQ(near.run(request), NIXL_SUCCESS);
-  EXPECT_THAT(near.explain(request),
-              testing::MatchesRegex("ring: .*after mapping.*failed.*"));
-  EXPECT_TRUE(far.call([](Node& node) {
-    return node.holds(kNearSeed) && node.receive("near", 1).size() == 1;
-  }));
+  EXPECT_THAT(near.explain(request), testing::MatchesRegex("ring: .*after mapping.*failed.*"));
+  EXPECT_TRUE(
+      far.call([](Node& node) { return node.holds(kNearSeed) && node.receive("near", 1).size() == 1; }));
   limitDescriptors(far, std::nullopt);
 }
 
@@ -139,8 +123,7 @@ TEST_F(OutOfDescriptors, FirstContactFailsAtEveryStepAndStillLosesNothing) {
     std::this_thread::sleep_for(300ms);
   }
   limitDescriptors(far, std::nullopt);
-  EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }),
-            "patient");
+  EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }), "patient");
   EXPECT_EQ(near.move(NIXL_READ, far.address(), {{0, 0, 8}}), NIXL_SUCCESS);
 }
 
@@ -158,11 +141,9 @@ TEST(Socket, StrangersAreDroppedAndGetNoDescriptor) {
   };
 
   std::vector<shm::Socket> silent(300);
-  for (auto& socket : silent)
-    ASSERT_TRUE(socket = shm::Socket::connect(instance));
+  for (auto& socket : silent) ASSERT_TRUE(socket = shm::Socket::connect(instance));
   for (const std::string& noise :
-       {std::string("GET / HTTP/1.1\r\n\r\n"), std::string(64, 'k'),
-        std::string(9000, 'x')}) {
+       {std::string("GET / HTTP/1.1\r\n\r\n"), std::string(64, 'k'), std::string(9000, 'x')}) {
     const auto socket = shm::Socket::connect(instance);
     ASSERT_TRUE(socket.send(noise));
     EXPECT_TRUE(hearsOut(socket));
@@ -180,8 +161,7 @@ uint64_t residentLinkBytes() {
   for (std::string word; maps >> word;) {
     inLink |= word == "/memfd:sluice-link";
     uint64_t kibibytes = 0;
-    if (word == "Rss:" && std::exchange(inLink, false) && maps >> kibibytes)
-      total += kibibytes * kKiB;
+    if (word == "Rss:" && std::exchange(inLink, false) && maps >> kibibytes) total += kibibytes * kKiB;
   }
   return total;
 }
@@ -193,11 +173,9 @@ TEST(Footprint, AnIdlePeerGivesItsRingBack) {
   near.load(far.metadata());
   for (int round = 0; round < 2; ++round) {
     near.fill(kNearSeed);
-    for (const nixl_xfer_op_t op : kOps)
-      require(near.move(op, far.address(), {{0, 0, kPool}}));
+    for (const nixl_xfer_op_t op : kOps) require(near.move(op, far.address(), {{0, 0, kPool}}));
     EXPECT_TRUE(near.holds(kFarSeed));
-    EXPECT_THAT(residentLinkBytes(),
-                testing::AllOf(testing::Gt(kMiB / 2), testing::Lt(4 * kMiB)));
+    EXPECT_THAT(residentLinkBytes(), testing::AllOf(testing::Gt(kMiB / 2), testing::Lt(4 * kMiB)));
     EXPECT_TRUE(eventually([] { return residentLinkBytes() <= 128 * kKiB; }));
   }
 }
@@ -211,8 +189,7 @@ TEST(PathChooser, SettlesOnWhicheverMeasuresFasterAndKeepsTryingTheOther) {
     shm::PathChooser chooser(policy, kAllPaths);
     int wins = 0;
     for (int i = 0; i < 200; ++i) {
-      const shm::Path path =
-          chooser.choose(NIXL_READ, batch, {true, true, false}).path;
+      const shm::Path path = chooser.choose(NIXL_READ, batch, {true, true, false}).path;
       chooser.record(NIXL_READ, batch, path, path == faster ? 4ms : 5ms);
       wins += path == faster;
     }

@@ -1,5 +1,4 @@
-// Packs tagged fields into one string. They are read back in the order in which
-// they were added.
+// Packs tagged fields into one string. They are read back in the order in which they were added.
 #pragma once
 
 #include <sys/types.h>
@@ -19,10 +18,8 @@ class SLUICE_EXPORT nixlSerDes {
   std::string exportStr() const;
 
   nixl_status_t importStr(const std::string& sdbuf);
-  std::string getStr(
-      const std::string& tag);  // "" if the next field has another tag
-  ssize_t getBufLen(
-      const std::string& tag) const;  // -1 likewise; stays on the field
+  std::string getStr(const std::string& tag);       // "" if the next field has another tag
+  ssize_t getBufLen(const std::string& tag) const;  // -1 likewise; stays on the field
   nixl_status_t getBuf(const std::string& tag, void* buf, ssize_t len);
 
  private:

@@ -11,8 +11,7 @@
 namespace sluice {
 namespace {
 
-// What the other agents of this process may touch of an agent. It outlives the
-// agent.
+// What the other agents of this process may touch of an agent. It outlives the agent.
 struct Resident {
   Identity identity;
   std::shared_ptr<OwnRegions> regions;
@@ -22,8 +21,7 @@ struct Resident {
 
 // By instance. Needs processMutex().
 auto& residents() {
-  static auto* const table =
-      new std::map<uint64_t, std::shared_ptr<const Resident>>;
+  static auto* const table = new std::map<uint64_t, std::shared_ptr<const Resident>>;
   return *table;
 }
 
@@ -34,15 +32,12 @@ struct Job : CopyJob {
   uint64_t peerCheckedAt = 0;
 };
 
-// Chunks are copied in any order, so no order of copying would give the
-// source's old bytes.
+// Chunks are copied in any order, so no order of copying would give the source's old bytes.
 void requireApart(const Batch& batch) {
   for (const Segment& segment : batch.segments()) {
     const Range local{segment.local, segment.len, 0};
-    if (segment.local != segment.remote &&
-        local.overlaps({segment.remote, segment.len, 0})) {
-      fail(NIXL_ERR_INVALID_PARAM,
-           "{} overlaps its counterpart at {:#x}: copy through a third buffer",
+    if (segment.local != segment.remote && local.overlaps({segment.remote, segment.len, 0})) {
+      fail(NIXL_ERR_INVALID_PARAM, "{} overlaps its counterpart at {:#x}: copy through a third buffer",
            describe(local), segment.remote);
     }
   }
@@ -51,16 +46,14 @@ void requireApart(const Batch& batch) {
 class LocalTransport final : public Transport {
  public:
   explicit LocalTransport(const Host& host) : host_(host) {
-    auto self = std::make_shared<const Resident>(
-        Resident{host.identity, host.regions, host.inbox, {}});
+    auto self = std::make_shared<const Resident>(Resident{host.identity, host.regions, host.inbox, {}});
     const std::lock_guard lock(processMutex());
     residents()[host.identity.instance] = std::move(self);
   }
   ~LocalTransport() override { shutdown(); }
 
   std::string address() const override { return ""; }
-  std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths,
-                                   std::string_view address) override;
+  std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths, std::string_view address) override;
 
   bool hasWork() const override { return hasWork_; }
 
@@ -105,43 +98,32 @@ class LocalTransport final : public Transport {
 
  private:
   Outcome copy(const Job& job, const Chunk& chunk) const {
-    // Always in one order, or two agents that deregister while they read each
-    // other would deadlock.
+    // Always in one order, or two agents that deregister while they read each other would deadlock.
     const OwnRegions* ours = host_.regions.get();
     const OwnRegions* theirs = job.peer->regions.get();
     const RegionMap::Pin first = std::min(ours, theirs, std::less())->pin();
     const RegionMap::Pin second =
-        ours == theirs ? RegionMap::Pin()
-                       : std::max(ours, theirs, std::less())->pin();
+        ours == theirs ? RegionMap::Pin() : std::max(ours, theirs, std::less())->pin();
 
     const Batch& batch = *job.batch;
-    Outcome outcome = stillRegistered(batch, chunk, kLocal, *ours,
-                                      job.checkedAt, host_.identity.name);
+    Outcome outcome = stillRegistered(batch, chunk, kLocal, *ours, job.checkedAt, host_.identity.name);
     if (outcome.ok())
-      outcome = stillRegistered(batch, chunk, kRemote, *theirs,
-                                job.peerCheckedAt, job.peer->identity.name);
+      outcome = stillRegistered(batch, chunk, kRemote, *theirs, job.peerCheckedAt, job.peer->identity.name);
     if (!outcome.ok()) return outcome;
 
     expectCopy(chunk);
-    const auto [to, from] = job.op == NIXL_READ ? std::pair(kLocal, kRemote)
-                                                : std::pair(kRemote, kLocal);
+    const auto [to, from] = job.op == NIXL_READ ? std::pair(kLocal, kRemote) : std::pair(kRemote, kLocal);
     PieceList list;
-    batch.forEachPiece(chunk, [&list, to = to.address, from = from.address](
-                                  const Segment& piece, size_t) {
-      if (piece.local != piece.remote)
-        list.add(pointerTo(piece.*to), pointerTo(piece.*from), piece.len);
+    batch.forEachPiece(chunk, [&list, to = to.address, from = from.address](const Segment& piece, size_t) {
+      if (piece.local != piece.remote) list.add(pointerTo(piece.*to), pointerTo(piece.*from), piece.len);
     });
-    return copyPieces(list.pieces(), storesFor(batch.bytes()))
-               ? Outcome{}
-               : memoryFault(host_.identity.name);
+    return copyPieces(list.pieces(), storesFor(batch.bytes())) ? Outcome{} : memoryFault(host_.identity.name);
   }
 
   // Unlocks, and finishes the job if it is over.
   void settle(Job& job, std::unique_lock<Mutex>& lock) {
     hasWork_ = !jobs_.empty();
-    const auto transfer = job.unclaimed() == 0 && job.copying == 0
-                              ? std::move(job.transfer)
-                              : nullptr;
+    const auto transfer = job.unclaimed() == 0 && job.copying == 0 ? std::move(job.transfer) : nullptr;
     const Outcome outcome = job.outcome;
     lock.unlock();
     if (transfer) transfer->finish(outcome);
@@ -165,8 +147,8 @@ class LocalChannel final : public Channel {
     {
       const RegionMap::Pin pin = peer_->regions->pin();
       job->peerCheckedAt = peer_->regions->lastRemoval();
-      stillRegistered(batch, batch.whole(), kRemote, *peer_->regions,
-                      batch.oldestStamp(kRemote), peer_->identity.name)
+      stillRegistered(batch, batch.whole(), kRemote, *peer_->regions, batch.oldestStamp(kRemote),
+                      peer_->identity.name)
           .check();
     }
     job->batch = transfer->batch;
@@ -179,41 +161,30 @@ class LocalChannel final : public Channel {
   }
 
   void cancel(Transfer& transfer) override {
-    if (const auto job = std::static_pointer_cast<Job>(transfer.job.lock()))
-      transport_.cancel(*job);
+    if (const auto job = std::static_pointer_cast<Job>(transfer.job.lock())) transport_.cancel(*job);
   }
 
-  void notify(std::string_view message,
-              std::shared_ptr<Transfer> waiter) override {
-    Inbox::roomFor(message, peer_->inbox->unreadBytes(), peer_->identity.name)
-        .check();
-    peer_->inbox->deliver(transport_.host().identity.name,
-                          std::string(message));
+  void notify(std::string_view message, std::shared_ptr<Transfer> waiter) override {
+    Inbox::roomFor(message, peer_->inbox->unreadBytes(), peer_->identity.name).check();
+    peer_->inbox->deliver(transport_.host().identity.name, std::string(message));
     if (waiter) waiter->finish({});
   }
 
-  Route explain(nixl_xfer_op_t /*op*/, const Batch& batch,
-                uint32_t /*route*/) override {
-    return {"local",
-            "a direct copy, since both agents are in one process; no path is "
-            "faster",
+  Route explain(nixl_xfer_op_t /*op*/, const Batch& batch, uint32_t /*route*/) override {
+    return {"local", "a direct copy, since both agents are in one process; no path is faster",
             typicalCopyTime(batch)};
   }
 
-  Health health() override {
-    return {.pulse = 0, .sending = false, .moving = peer_.use_count() > 1};
-  }
+  Health health() override { return {.pulse = 0, .sending = false, .moving = peer_.use_count() > 1}; }
   bool lost() const override { return peer_->regions->closed(); }
   void close() override {}
 
  private:
   LocalTransport& transport_;
-  std::shared_ptr<const Resident>
-      peer_;  // shared with this channel's jobs alone
+  std::shared_ptr<const Resident> peer_;  // shared with this channel's jobs alone
 };
 
-std::shared_ptr<Channel> LocalTransport::connect(const Identity& peer,
-                                                 PathSet paths,
+std::shared_ptr<Channel> LocalTransport::connect(const Identity& peer, PathSet paths,
                                                  std::string_view /*address*/) {
   if (!(paths & kPathLocal)) return nullptr;
   const std::lock_guard lock(processMutex());
@@ -227,9 +198,8 @@ std::shared_ptr<Channel> LocalTransport::connect(const Identity& peer,
 
 }  // namespace
 
-const TransportModule kLocalTransport{
-    "local", [](const Host& host) -> std::unique_ptr<Transport> {
-      return std::make_unique<LocalTransport>(host);
-    }};
+const TransportModule kLocalTransport{"local", [](const Host& host) -> std::unique_ptr<Transport> {
+                                        return std::make_unique<LocalTransport>(host);
+                                      }};
 
 }  // namespace sluice

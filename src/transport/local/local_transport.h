@@ -1,5 +1,4 @@
-// Agents of one process, an agent and itself included: the initiator copies
-// directly.
+// Agents of one process, an agent and itself included: the initiator copies directly.
 #pragma once
 
 #include "transport/transport.h"

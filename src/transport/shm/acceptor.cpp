@@ -27,22 +27,19 @@ Acceptor::~Acceptor() {
 }
 
 void Acceptor::acceptAll() {
-  // Not more at once, so that a flood cannot hold the thread. The next tick
-  // takes the rest.
+  // Not more at once, so that a flood cannot hold the thread. The next tick takes the rest.
   for (size_t count = 0; count < kMostCallers; ++count) {
     Socket socket = listener_.accept();
     if (!socket) {
       const int cause = errno;
       if (cause != EAGAIN && !starved_)
-        log(Level::Warn, "cannot accept a peer: {}; see `ulimit -n`",
-            errnoText(cause));
+        log(Level::Warn, "cannot accept a peer: {}; see `ulimit -n`", errnoText(cause));
       behind_ = starved_ = cause != EAGAIN;
       return;
     }
     if (callers_.size() == kMostCallers) dismiss(callers_.begin());
     const int fd = socket.fd();
-    callers_.emplace(++accepted_,
-                     Caller{Answering(std::move(socket), host_.identity.key)});
+    callers_.emplace(++accepted_, Caller{Answering(std::move(socket), host_.identity.key)});
     host_.reactor.watch(fd, [this, number = accepted_] { advance(number); });
   }
   behind_ = true;
@@ -56,8 +53,8 @@ void Acceptor::advance(uint64_t number) {
     joined = caller->second.handshake.advance(bulletin_);
     if (!joined) return;
   } catch (const Error& error) {
-    log(error.status() == NIXL_ERR_BACKEND ? Level::Warn : Level::Info,
-        "turned a caller away: {}", error.what());
+    log(error.status() == NIXL_ERR_BACKEND ? Level::Warn : Level::Info, "turned a caller away: {}",
+        error.what());
   }
   dismiss(caller);
   if (joined) admit_(std::move(*joined));
@@ -70,8 +67,7 @@ Acceptor::Callers::iterator Acceptor::dismiss(Callers::iterator caller) {
 
 void Acceptor::tick(Duration elapsed) {
   for (auto caller = callers_.begin(); caller != callers_.end();) {
-    caller = (caller->second.waited += elapsed) > kPatience ? dismiss(caller)
-                                                            : std::next(caller);
+    caller = (caller->second.waited += elapsed) > kPatience ? dismiss(caller) : std::next(caller);
   }
   if (behind_) acceptAll();
 }

@@ -8,8 +8,8 @@
 
 namespace sluice::shm {
 
-// Listens for peers and admits those that prove the key. Strangers cost bounded
-// time and descriptors. It lives on the progress thread.
+// Listens for peers and admits those that prove the key. Strangers cost bounded time and descriptors. It
+// lives on the progress thread.
 class Acceptor {
  public:
   using Admit = std::function<void(Answering::Joined)>;

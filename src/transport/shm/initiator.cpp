@@ -9,16 +9,13 @@ namespace {
 
 // Requests closer together than this are worth waking the target for.
 constexpr Duration kBurstGap = 20us;
-// A pull of this size lasts long enough that a polling caller should leave its
-// core to the target.
+// A pull of this size lasts long enough that a polling caller should leave its core to the target.
 constexpr uint64_t kLongPull = 8 * kMiB;
 
 }  // namespace
 
-std::shared_ptr<Initiator> Initiator::create(const Host& host,
-                                             const SharedMemory& bulletin,
-                                             const Identity& peer,
-                                             PathSet paths) {
+std::shared_ptr<Initiator> Initiator::create(const Host& host, const SharedMemory& bulletin,
+                                             const Identity& peer, PathSet paths) {
   auto self = std::make_shared<Initiator>(host, bulletin, peer, paths);
   self->turn([&] {
     self->post(MessageType::Name, host.identity.name);
@@ -27,11 +24,8 @@ std::shared_ptr<Initiator> Initiator::create(const Host& host,
   return self;
 }
 
-Initiator::Initiator(const Host& host, const SharedMemory& bulletin,
-                     const Identity& peer, PathSet paths)
-    : Link(host, kInitiator,
-           SharedMemory::create("sluice-link", kLinkBytes,
-                                SharedMemory::Access::Write)),
+Initiator::Initiator(const Host& host, const SharedMemory& bulletin, const Identity& peer, PathSet paths)
+    : Link(host, kInitiator, SharedMemory::create("sluice-link", kLinkBytes, SharedMemory::Access::Write)),
       bulletin_(bulletin),
       target_(peer),
       chooser_(host.paths, paths) {
@@ -46,8 +40,7 @@ void Initiator::dial() {
   if (!socket) {
     const int cause = errno;
     if (cause == ECONNREFUSED) return Link::close(peerGone(peerName_));
-    return log(Level::Info, "will try again to reach agent {}: {}",
-               inQuotes(peerName_), errnoText(cause));
+    return log(Level::Info, "will try again to reach agent {}: {}", inQuotes(peerName_), errnoText(cause));
   }
   dialing_.emplace(std::move(socket), target_.key);
   host_.reactor.watch(dialing_->fd(), [this, weak = weak_from_this()] {
@@ -63,10 +56,9 @@ void Initiator::onHandshakeReadable() {
       peer = dialing_->advance(bulletin_, memory_);
     } catch (const Error& error) {
       stopDialing();
-      const std::string cause = fmt::format("cannot connect to agent {}: {}",
-                                            inQuotes(peerName_), error.what());
-      if (error.status() != NIXL_ERR_NOT_ALLOWED)
-        return log(Level::Info, "{}; will try again", cause);
+      const std::string cause =
+          fmt::format("cannot connect to agent {}: {}", inQuotes(peerName_), error.what());
+      if (error.status() != NIXL_ERR_NOT_ALLOWED) return log(Level::Info, "{}; will try again", cause);
       log(Level::Error, "{}", cause);
       return Link::close({NIXL_ERR_NOT_ALLOWED, cause});
     }
@@ -83,11 +75,8 @@ void Initiator::stopDialing() {
 
 void Initiator::onTick() {
   if (!isOpen() && !dialing_) dial();
-  std::erase_if(waiting_,
-                [](const RequestPtr& request) { return !request->transfer; });
-  std::erase_if(announcing_, [](const RequestPtr& request) {
-    return !request->outcome.ok();
-  });
+  std::erase_if(waiting_, [](const RequestPtr& request) { return !request->transfer; });
+  std::erase_if(announcing_, [](const RequestPtr& request) { return !request->outcome.ok(); });
 }
 
 void Initiator::onClosed(const Outcome& why) {
@@ -128,37 +117,29 @@ void Initiator::cancel(Transfer& transfer) {
   if (request) request->awaitCopies();
 }
 
-void Initiator::notify(std::string_view message,
-                       std::shared_ptr<Transfer> waiter) {
+void Initiator::notify(std::string_view message, std::shared_ptr<Transfer> waiter) {
   Outcome refused;
   turn([&] {
     if (closed()) {
       refused = closedBy_;
       return;
     }
-    const uint64_t unread =
-        backlogBytes() + (isOpen() ? peer_.bulletin().unreadBytes.load() : 0);
+    const uint64_t unread = backlogBytes() + (isOpen() ? peer_.bulletin().unreadBytes.load() : 0);
     refused = Inbox::roomFor(message, unread, peerName_);
     if (!refused.ok()) return;
-    if (waiter)
-      waiter->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
+    if (waiter) waiter->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
     post(MessageType::Notification, message, {}, std::move(waiter));
   });
   refused.check();
 }
 
-Route Initiator::explain(nixl_xfer_op_t op, const Batch& batch,
-                         uint32_t route) {
-  Route explained{"pending",
-                  fmt::format("agent {} on this host has not answered yet",
-                              inQuotes(peerName_)),
+Route Initiator::explain(nixl_xfer_op_t op, const Batch& batch, uint32_t route) {
+  Route explained{"pending", fmt::format("agent {} on this host has not answered yet", inQuotes(peerName_)),
                   typicalCopyTime(batch)};
   turn([&] {
     if (route == 0 && !ready_) return;
-    explained =
-        chooser_.explain(op, batch,
-                         route ? Choice::of(route)
-                               : chooser_.choose(op, batch, moment(op, batch)));
+    explained = chooser_.explain(op, batch,
+                                 route ? Choice::of(route) : chooser_.choose(op, batch, moment(op, batch)));
   });
   return explained;
 }
@@ -174,8 +155,7 @@ Channel::Health Initiator::health() {
 
 // A request's life
 
-Initiator::RequestPtr Initiator::newRequest(
-    std::shared_ptr<Transfer> transfer) {
+Initiator::RequestPtr Initiator::newRequest(std::shared_ptr<Transfer> transfer) {
   auto request = std::make_shared<Request>();
   request->batch = transfer->batch;
   request->checkedAt = transfer->checkedAt;
@@ -186,15 +166,13 @@ Initiator::RequestPtr Initiator::newRequest(
   return request;
 }
 
-PathChooser::Moment Initiator::moment(nixl_xfer_op_t op,
-                                      const Batch& batch) const {
+PathChooser::Moment Initiator::moment(nixl_xfer_op_t op, const Batch& batch) const {
   const Bulletin& bulletin = peer_.bulletin();
-  const bool oneSided =
-      op == NIXL_READ && bulletin.lastRemoval <= batch.oldestStamp(kRemote);
-  return {.linkIdle = freePlaces_.size() == window_.size(),
-          .oneSided = oneSided,
-          .targetAsleep = oneSided && (bulletin.attention & kRequests) &&
-                          Clock::now() - lastBegan_ > kBurstGap};
+  const bool oneSided = op == NIXL_READ && bulletin.lastRemoval <= batch.oldestStamp(kRemote);
+  return {
+      .linkIdle = freePlaces_.size() == window_.size(),
+      .oneSided = oneSided,
+      .targetAsleep = oneSided && (bulletin.attention & kRequests) && Clock::now() - lastBegan_ > kBurstGap};
 }
 
 void Initiator::launch(const RequestPtr& request) {
@@ -202,8 +180,7 @@ void Initiator::launch(const RequestPtr& request) {
   const bool reading = request->op == NIXL_READ;
   const PathChooser::Moment now = moment(request->op, batch);
   Choice choice = chooser_.choose(request->op, batch, now);
-  if (request->ringOnly ||
-      (choice.path == Path::Mapped && !reading && !shareSources(batch))) {
+  if (request->ringOnly || (choice.path == Path::Mapped && !reading && !shareSources(batch))) {
     choice = {Path::Ring, Reason::OtherPathFailed};
   }
   request->path = choice.path;
@@ -218,8 +195,7 @@ void Initiator::launch(const RequestPtr& request) {
   freePlaces_.pop_back();
   if (choice.path != Path::Inline) {
     lastBegan_ = Clock::now();
-    request->startedAlone =
-        now.linkIdle && choice.reason != Reason::TargetAsleep;
+    request->startedAlone = now.linkIdle && choice.reason != Reason::TargetAsleep;
   }
 
   switch (choice.path) {
@@ -234,25 +210,19 @@ void Initiator::launch(const RequestPtr& request) {
     case Path::Mapped:
       if (!reading) return ask(request, Service::PullMapped);
       request->peerCheckedAt = batch.oldestStamp(kRemote);
-      return now.oneSided && findSources(*request)
-                 ? pull(request)
-                 : ask(request, Service::CheckAndShare);
+      return now.oneSided && findSources(*request) ? pull(request) : ask(request, Service::CheckAndShare);
     case Path::None:
-      request->stop(
-          {NIXL_ERR_NOT_SUPPORTED,
-           fmt::format(
-               "no path leads to agent {}: {}. This version has no other: set "
-               "SLUICE_TRANSPORTS=all on both ends",
-               inQuotes(peerName_),
-               chooser_.explain(request->op, batch, choice).why)});
+      request->stop({NIXL_ERR_NOT_SUPPORTED,
+                     fmt::format("no path leads to agent {}: {}. This version has no other: set "
+                                 "SLUICE_TRANSPORTS=all on both ends",
+                                 inQuotes(peerName_), chooser_.explain(request->op, batch, choice).why)});
       return settle(*request);
   }
 }
 
 bool Initiator::shareSources(const Batch& batch) {
   for (size_t group = 0; group < batch.groups().size(); ++group) {
-    if (!mappings_.share(batch.firstOf(group).local, peer_.socket()))
-      return false;
+    if (!mappings_.share(batch.firstOf(group).local, peer_.socket())) return false;
   }
   return true;
 }
@@ -265,8 +235,7 @@ bool Initiator::findSources(Request& request) const {
 void Initiator::ask(const RequestPtr& request, Service service) {
   request->service = service;
   request->announced = {};
-  request->transfer->awaits.store(Transfer::Awaits::Peer,
-                                  std::memory_order_relaxed);
+  request->transfer->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
   announcing_.push_back(request);
 }
 
@@ -295,17 +264,14 @@ bool Initiator::writeMore() {
 }
 
 Initiator::Announced Initiator::announce(const RequestPtr& request) {
-  constexpr size_t kSegmentsPerMessage =
-      (kMaxPayload - sizeof(RequestHead)) / sizeof(Segment);
+  constexpr size_t kSegmentsPerMessage = (kMaxPayload - sizeof(RequestHead)) / sizeof(Segment);
   const Batch& batch = *request->batch;
   Cursor& at = request->announced;
   const Group& group = batch.groups()[at.group];
-  const auto segments = batch.segments().subspan(
-      at.segment, std::min(group.end - at.segment, kSegmentsPerMessage));
+  const auto segments =
+      batch.segments().subspan(at.segment, std::min(group.end - at.segment, kSegmentsPerMessage));
   const size_t listBytes = sizeof(RequestHead) + segments.size_bytes();
-  const size_t size =
-      listBytes +
-      (request->service == Service::InlineWrite ? batch.bytes() : 0);
+  const size_t size = listBytes + (request->service == Service::InlineWrite ? batch.bytes() : 0);
   std::byte* room = reserve(size);
   if (!room) return Announced::Nothing;
 
@@ -316,14 +282,13 @@ Initiator::Announced Initiator::announce(const RequestPtr& request) {
       return Announced::All;
     }
   }
-  const RequestHead head{
-      .id = request->id,
-      .device = group.remote.device,
-      .stamp = group.remote.stamp,
-      .totalSegments = static_cast<uint32_t>(batch.segments().size()),
-      .segments = static_cast<uint16_t>(segments.size()),
-      .service = request->service,
-      .first = at.segment == 0};
+  const RequestHead head{.id = request->id,
+                         .device = group.remote.device,
+                         .stamp = group.remote.stamp,
+                         .totalSegments = static_cast<uint32_t>(batch.segments().size()),
+                         .segments = static_cast<uint16_t>(segments.size()),
+                         .service = request->service,
+                         .first = at.segment == 0};
   std::memcpy(room, &head, sizeof head);
   std::memcpy(room + sizeof head, segments.data(), segments.size_bytes());
   publish(MessageType::Request, size);
@@ -333,25 +298,20 @@ Initiator::Announced Initiator::announce(const RequestPtr& request) {
   if (at.segment == group.end) ++at.group;
   if (at.segment < batch.segments().size()) return Announced::Some;
   if (request->service == Service::RingWrite) packing_.push(request);
-  if (request->op == NIXL_WRITE && request->pulled() &&
-      batch.bytes() >= kLongPull) {
-    request->transfer->awaits.store(Transfer::Awaits::PeerCopies,
-                                    std::memory_order_relaxed);
+  if (request->op == NIXL_WRITE && request->pulled() && batch.bytes() >= kLongPull) {
+    request->transfer->awaits.store(Transfer::Awaits::PeerCopies, std::memory_order_relaxed);
   }
   return Announced::All;
 }
 
 void Initiator::pull(const RequestPtr& request) {
-  request->transfer->awaits.store(Transfer::Awaits::Us,
-                                  std::memory_order_relaxed);
+  request->transfer->awaits.store(Transfer::Awaits::Us, std::memory_order_relaxed);
   pulling_.push(request);
 }
 
 Initiator::RequestPtr Initiator::find(uint64_t id) const {
   const size_t place = id % kWindow;
-  return place < window_.size() && window_[place] && window_[place]->id == id
-             ? window_[place]
-             : nullptr;
+  return place < window_.size() && window_[place] && window_[place]->id == id ? window_[place] : nullptr;
 }
 
 std::shared_ptr<Job> Initiator::unpacker(uint64_t id) {
@@ -367,8 +327,8 @@ void Initiator::onMessage(MessageType type, Reader& payload) {
   chooser_.setCmaError(NIXL_WRITE, theirError);
   chooser_.setCmaError(NIXL_READ, ourError);
   if (chooser_.allows(kPathCma) && (ourError || theirError)) {
-    log(Level::Info, "process_vm_readv is not available with agent {}: {}",
-        inQuotes(peerName_), explainCmaError(ourError ? ourError : theirError));
+    log(Level::Info, "process_vm_readv is not available with agent {}: {}", inQuotes(peerName_),
+        explainCmaError(ourError ? ourError : theirError));
   }
   ready_ = true;
 }
@@ -385,30 +345,25 @@ void Initiator::onResult(Reader& payload) {
   if (!request->outcome.ok()) {
     // It was stopped here first.
   } else if (head.status != NIXL_SUCCESS) {
-    request->stop(
-        {static_cast<nixl_status_t>(head.status), std::string(payload.rest())});
+    request->stop({static_cast<nixl_status_t>(head.status), std::string(payload.rest())});
     request->pathRefused = head.pathRefused;
   } else if (request->pulledHere()) {
-    // A check after the last copy shows that the bytes were registered all
-    // along.
+    // A check after the last copy shows that the bytes were registered all along.
     const bool copied = request->unclaimed() == 0;
     request->peerCheckedAt = copied ? UINT64_MAX : head.checkedAt;
     if (copied) return settle(*request);
     if (request->path == Path::Mapped) collectShares();
-    if (request->path == Path::Cma || findSources(*request))
-      return pull(request);
+    if (request->path == Path::Cma || findSources(*request)) return pull(request);
     request->stop({NIXL_ERR_BACKEND, "cannot map the peer's memory"});
     request->pathRefused = true;
   } else if (request->service == Service::InlineRead) {
-    const auto* bytes =
-        reinterpret_cast<const std::byte*>(payload.take(batch.bytes()).data());
+    const auto* bytes = reinterpret_cast<const std::byte*>(payload.take(batch.bytes()).data());
     request->stop(unpack(host_, *request, batch.whole(), bytes));
   } else if (request->pulled()) {
-    // The peer read our memory unasked, so it must have been registered until
-    // now.
+    // The peer read our memory unasked, so it must have been registered until now.
     const RegionMap::Pin pin = host_.regions->pin();
-    request->stop(stillRegistered(batch, batch.whole(), kLocal, *host_.regions,
-                                  request->checkedAt, host_.identity.name));
+    request->stop(stillRegistered(batch, batch.whole(), kLocal, *host_.regions, request->checkedAt,
+                                  host_.identity.name));
   }
   request->cursor.passed = batch.bytes();
   settle(*request);
@@ -430,8 +385,7 @@ void Initiator::settle(Job& job) {
 }
 
 void Initiator::revoke(const Request& request) {
-  if (shared_.revoked[request.id % kWindow].exchange(request.id) == request.id)
-    return;
+  if (shared_.revoked[request.id % kWindow].exchange(request.id) == request.id) return;
   ++shared_.revocations;
   wakePeer();
 }
@@ -443,16 +397,14 @@ void Initiator::end(Request& request) {
     freePlaces_.push_back(request.id % kWindow);
   }
   if (request.pathRefused && chooser_.allows(kPathShm) && !closed()) {
-    log(Level::Debug, "a request to agent {} starts again on the ring: {}",
-        inQuotes(peerName_), request.outcome.cause);
+    log(Level::Debug, "a request to agent {} starts again on the ring: {}", inQuotes(peerName_),
+        request.outcome.cause);
     waiting_.push_front(newRequest(std::move(request.transfer)));
     waiting_.front()->ringOnly = true;
     return;
   }
-  if (request.startedAlone && request.id / kWindow == launches_ &&
-      request.outcome.ok()) {
-    chooser_.record(request.op, *request.batch, request.path,
-                    Clock::now() - lastBegan_);
+  if (request.startedAlone && request.id / kWindow == launches_ && request.outcome.ok()) {
+    chooser_.record(request.op, *request.batch, request.path, Clock::now() - lastBegan_);
   }
   finishLater(std::move(request.transfer), request.outcome);
 }

@@ -13,16 +13,13 @@ namespace sluice::shm {
 // The end of a link that posts requests and sends notifications.
 class Initiator final : public Link, public Channel {
  public:
-  static std::shared_ptr<Initiator> create(const Host& host,
-                                           const SharedMemory& bulletin,
+  static std::shared_ptr<Initiator> create(const Host& host, const SharedMemory& bulletin,
                                            const Identity& peer, PathSet paths);
-  Initiator(const Host& host, const SharedMemory& bulletin,
-            const Identity& peer, PathSet paths);
+  Initiator(const Host& host, const SharedMemory& bulletin, const Identity& peer, PathSet paths);
 
   void start(const std::shared_ptr<Transfer>& transfer) override;
   void cancel(Transfer& transfer) override;
-  void notify(std::string_view message,
-              std::shared_ptr<Transfer> waiter) override;
+  void notify(std::string_view message, std::shared_ptr<Transfer> waiter) override;
   Route explain(nixl_xfer_op_t op, const Batch& batch, uint32_t route) override;
   Health health() override;
   bool lost() const override { return closed(); }
@@ -36,10 +33,9 @@ class Initiator final : public Link, public Channel {
     bool ringOnly = false;
 
     Service service = Service::Check;
-    Cursor announced;          // how far the peer has been told of the segments
-    bool outstanding = false;  // the peer has heard of it and has not answered
-    uint64_t peerCheckedAt = 0;  // a READ that we pull stands while the peer's
-                                 // lastRemoval() is no later
+    Cursor announced;            // how far the peer has been told of the segments
+    bool outstanding = false;    // the peer has heard of it and has not answered
+    uint64_t peerCheckedAt = 0;  // a READ that we pull stands while the peer's lastRemoval() is no later
 
     bool startedAlone = false;
 
@@ -62,9 +58,7 @@ class Initiator final : public Link, public Channel {
 
   // A request's life
   RequestPtr newRequest(std::shared_ptr<Transfer> transfer);
-  bool hasRoom() const {
-    return ready_ && (!freePlaces_.empty() || window_.size() < kWindow);
-  }
+  bool hasRoom() const { return ready_ && (!freePlaces_.empty() || window_.size() < kWindow); }
   PathChooser::Moment moment(nixl_xfer_op_t op, const Batch& batch) const;
   void launch(const RequestPtr& request);
   bool shareSources(const Batch& batch);
@@ -85,8 +79,7 @@ class Initiator final : public Link, public Channel {
   Outcome closedBy_;
   PathChooser chooser_;
 
-  std::deque<RequestPtr>
-      waiting_;  // for the handshake, or for a place in the window
+  std::deque<RequestPtr> waiting_;  // for the handshake, or for a place in the window
   std::vector<RequestPtr> window_;
   std::vector<uint32_t> freePlaces_;
   std::deque<RequestPtr> announcing_;

@@ -1,6 +1,5 @@
-// The memory that the two ends of a link share, and the messages that they send
-// through it. Both ends run on one machine, so structures travel as they are.
-// Any change raises kWireVersion.
+// The memory that the two ends of a link share, and the messages that they send through it. Both ends run on
+// one machine, so structures travel as they are. Any change raises kWireVersion.
 #pragma once
 
 #include <array>
@@ -22,8 +21,7 @@ inline constexpr size_t kQueueBytes = 32 * kKiB;
 inline constexpr size_t kMaxPayload = 8 * kKiB - kLineBytes;
 inline constexpr size_t kSlotBytes = 128 * kKiB;
 inline constexpr size_t kSlotCount = 8;
-inline constexpr size_t kWindow =
-    1024;  // requests in flight on a link; more wait their turn
+inline constexpr size_t kWindow = 1024;  // requests in flight on a link; more wait their turn
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
@@ -37,8 +35,7 @@ struct Bulletin {
   Word attention;    // a count of changes << 8 | Attention
   Word lastRemoval;  // of its regions
   Word unreadBytes;  // of its notifications, in steps of kUnreadStep
-  Token nonce;       // read with process_vm_readv, it proves that a pid is this
-                     // agent's
+  Token nonce;       // read with process_vm_readv, it proves that a pid is this agent's
   Lifeline lifeline;
 };
 inline constexpr uint64_t kUnreadStep = 64 * kKiB;
@@ -70,26 +67,22 @@ enum End { kInitiator, kResponder };
 struct LinkMemory {
   Word pulse;        // the responder's count of work done
   Word revocations;  // counts the stores to `revoked`
-  // The latest request that the initiator gave up in each place of the window.
-  // Ids only grow, so this holds for earlier ones too, and it overtakes
-  // whatever is queued.
+  // The latest request that the initiator gave up in each place of the window. Ids only grow, so this holds
+  // for earlier ones too, and it overtakes whatever is queued.
   std::array<std::atomic<uint64_t>, kWindow> revoked;
   std::array<RingState, 2> rings;
   std::array<QueueMemory, 2> queues;
 };
 
-// The slots follow LinkMemory, on a boundary of the largest pages in use so
-// that they can be discarded.
-inline constexpr size_t kSlotsOffset =
-    (sizeof(LinkMemory) / (64 * kKiB) + 1) * 64 * kKiB;
+// The slots follow LinkMemory, on a boundary of the largest pages in use so that they can be discarded.
+inline constexpr size_t kSlotsOffset = (sizeof(LinkMemory) / (64 * kKiB) + 1) * 64 * kKiB;
 inline constexpr size_t kRingBytes = kSlotCount * kSlotBytes;
 inline constexpr size_t kLinkBytes = kSlotsOffset + 2 * kRingBytes;
 
 enum class MessageType : uint8_t {
   Padding = 1,   // up to the end of the queue
   Name,          // the initiator's, first of all
-  Ready,         // the responder's first: an int32 errno from its trial of
-                 // process_vm_readv
+  Ready,         // the responder's first: an int32 errno from its trial of process_vm_readv
   Part,          // of a long notification
   Notification,  // or its last part
   Withdrawn,     // instead of its last part
@@ -110,8 +103,7 @@ enum class Service : uint8_t {
   CheckAndShare,
 };
 
-// A long request takes many messages. Its segments are as the initiator sees
-// them.
+// A long request takes many messages. Its segments are as the initiator sees them.
 struct RequestHead {
   uint64_t id;  // id % kWindow is its place in the window
   uint64_t device;
@@ -124,17 +116,13 @@ struct RequestHead {
 
 struct ResultHead {
   uint64_t id;
-  uint64_t
-      checkedAt;  // the responder's lastRemoval() when it checked the request
+  uint64_t checkedAt;  // the responder's lastRemoval() when it checked the request
   int32_t status;
-  uint32_t
-      pathRefused;  // the path failed, not the request: the ring may still work
+  uint32_t pathRefused;  // the path failed, not the request: the ring may still work
 };
 
 inline constexpr size_t kInlineBytes = 4 * kKiB;
 inline constexpr size_t kInlineSegments = 64;
-static_assert(sizeof(RequestHead) + kInlineSegments * sizeof(Segment) +
-                  kInlineBytes <=
-              kMaxPayload);
+static_assert(sizeof(RequestHead) + kInlineSegments * sizeof(Segment) + kInlineBytes <= kMaxPayload);
 
 }  // namespace sluice::shm

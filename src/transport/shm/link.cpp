@@ -14,11 +14,9 @@ constexpr std::string_view kDoorbell = "!";
 End other(End end) {
   return end == kInitiator ? kResponder : kInitiator;
 }
-// A small request is cut finer, so that unpacking overlaps packing. Both ends
-// compute the same.
+// A small request is cut finer, so that unpacking overlaps packing. Both ends compute the same.
 uint64_t slotFill(const Job& job) {
-  return std::clamp<uint64_t>(job.batch->bytes() / 4 / kKiB * kKiB, 16 * kKiB,
-                              kSlotBytes);
+  return std::clamp<uint64_t>(job.batch->bytes() / 4 / kKiB * kKiB, 16 * kKiB, kSlotBytes);
 }
 
 size_t ringOffset(End producer) {
@@ -35,20 +33,16 @@ Link::Link(const Host& host, End end, SharedMemory memory)
       writer_(shared_.queues[end]),
       reader_(shared_.queues[other(end)]),
       outgoing_(shared_.rings[end], memory_.data() + ringOffset(end)),
-      incoming_(shared_.rings[other(end)],
-                memory_.data() + ringOffset(other(end))) {}
+      incoming_(shared_.rings[other(end)], memory_.data() + ringOffset(other(end))) {}
 
 bool Link::hasWork(Effort effort) const {
   if (!isOpen()) return false;
   const uint32_t pending = pending_;
-  if (reader_.ready() || (pending & kToSend) ||
-      ((pending & kToSendAfterRoom) && writer_.readerMoved()))
+  if (reader_.ready() || (pending & kToSend) || ((pending & kToSendAfterRoom) && writer_.readerMoved()))
     return true;
-  if (end_ == kResponder && shared_.revocations != revocationsSeen_)
-    return true;
+  if (end_ == kResponder && shared_.revocations != revocationsSeen_) return true;
   return effort == Effort::Copies &&
-         ((pending & kToPull) || ((pending & kToPack) && outgoing_.hasRoom()) ||
-          incoming_.ready());
+         ((pending & kToPull) || ((pending & kToPack) && outgoing_.hasRoom()) || incoming_.ready());
 }
 
 bool Link::progress(Effort effort) {
@@ -75,8 +69,7 @@ void Link::tick(Duration elapsed) {
     onTick();
     if (!isOpen()) return;
     if (peer_.bulletin().lifeline.cut()) return onPeerGone();
-    for (const uint64_t id : mappings_.takeFreed())
-      post(MessageType::Unshare, bytesOf(id));
+    for (const uint64_t id : mappings_.takeFreed()) post(MessageType::Unshare, bytesOf(id));
     packing_.prune();
     trimRing(elapsed);
   });
@@ -84,10 +77,8 @@ void Link::tick(Duration elapsed) {
 
 void Link::trimRing(Duration elapsed) {
   const bool idle =
-      std::exchange(ringTurnAtTick_, outgoing_.next()) == outgoing_.next() &&
-      outgoing_.allFree();
-  const Duration before =
-      std::exchange(ringIdleFor_, idle ? ringIdleFor_ + elapsed : 0s);
+      std::exchange(ringTurnAtTick_, outgoing_.next()) == outgoing_.next() && outgoing_.allFree();
+  const Duration before = std::exchange(ringIdleFor_, idle ? ringIdleFor_ + elapsed : 0s);
   if (before < kRingIdleLimit && ringIdleFor_ >= kRingIdleLimit)
     memory_.discard(ringOffset(end_), kRingBytes);
 }
@@ -106,8 +97,7 @@ void Link::open(PeerProcess peer) {
 bool Link::readSocket() {
   for (Packet packet;;) {
     const auto received = peer_.socket().receive(packet);
-    if (received != Socket::Received::Packet)
-      return received == Socket::Received::Nothing;
+    if (received != Socket::Received::Packet) return received == Socket::Received::Nothing;
     if (packet.bytes == kDoorbell) {
       rung_ = true;
     } else {
@@ -119,8 +109,7 @@ bool Link::readSocket() {
 void Link::collectShares() {
   rung_ = false;
   readSocket();
-  // The peer rings once for each sleep of the progress thread, which has now
-  // missed it.
+  // The peer rings once for each sleep of the progress thread, which has now missed it.
   if (rung_) host_.reactor.wake();
 }
 
@@ -142,8 +131,8 @@ void Link::hangUp() {
 }
 
 void Link::breakDown(const std::exception& failure) {
-  const std::string cause = fmt::format("the link to agent {} broke: {}",
-                                        inQuotes(peerName_), failure.what());
+  const std::string cause =
+      fmt::format("the link to agent {} broke: {}", inQuotes(peerName_), failure.what());
   log(Level::Error, "{}", cause);
   close({NIXL_ERR_REMOTE_DISCONNECT, cause});
 }
@@ -152,8 +141,7 @@ void Link::close(const Outcome& why) {
   const State was = state_.exchange(State::Closed);
   if (was == State::Closed) return;
   onClosed(why);
-  for (Letter& letter : std::exchange(backlog_, {}))
-    finishLater(std::move(letter.waiter), why);
+  for (Letter& letter : std::exchange(backlog_, {})) finishLater(std::move(letter.waiter), why);
   backlogBytes_ = 0;
   mappings_ = {};
   if (was == State::Open) {
@@ -174,8 +162,7 @@ bool Link::receive(size_t mostMessages, bool peerAlive) {
     if (message->type == MessageType::Unshare) {
       collectShares();  // the allocation itself may still be in there
       mappings_.drop(payload.get<uint64_t>());
-    } else if (message->type != MessageType::Padding &&
-               (peerAlive || !request)) {
+    } else if (message->type != MessageType::Padding && (peerAlive || !request)) {
       onMessage(message->type, payload);
     }
     reader_.pop(*message);
@@ -205,23 +192,19 @@ void Link::publish(MessageType type, size_t payload) {
 void Link::post(MessageType type, std::string_view head, std::string_view body,
                 std::shared_ptr<Transfer> waiter) {
   const size_t size = head.size() + body.size();
-  if (std::byte* room =
-          backlog_.empty() && size <= kMaxPayload ? reserve(size) : nullptr) {
-    body.copy(reinterpret_cast<char*>(room) +
-                  head.copy(reinterpret_cast<char*>(room), head.size()),
+  if (std::byte* room = backlog_.empty() && size <= kMaxPayload ? reserve(size) : nullptr) {
+    body.copy(reinterpret_cast<char*>(room) + head.copy(reinterpret_cast<char*>(room), head.size()),
               body.size());
     publish(type, size);
     return finishLater(std::move(waiter), {});
   }
-  backlog_.push_back(
-      {type, std::string(head).append(body), 0, std::move(waiter)});
+  backlog_.push_back({type, std::string(head).append(body), 0, std::move(waiter)});
   backlogBytes_ += Inbox::costOf(backlog_.back().payload);
 }
 
 void Link::withdraw(const Transfer& waiter) {
-  const auto letter = std::find_if(
-      backlog_.begin(), backlog_.end(),
-      [&](const Letter& each) { return each.waiter.get() == &waiter; });
+  const auto letter = std::find_if(backlog_.begin(), backlog_.end(),
+                                   [&](const Letter& each) { return each.waiter.get() == &waiter; });
   if (letter == backlog_.end()) return;
   finishLater(std::move(letter->waiter), canceled());
   backlogBytes_ -= letter->payload.size();
@@ -230,20 +213,16 @@ void Link::withdraw(const Transfer& waiter) {
 
 bool Link::notificationsWaiting() const {
   return std::any_of(backlog_.begin(), backlog_.end(),
-                     [](const Letter& letter) {
-                       return letter.type == MessageType::Notification;
-                     });
+                     [](const Letter& letter) { return letter.type == MessageType::Notification; });
 }
 
 bool Link::sendBacklog() {
   if (backlog_.empty()) return false;
   Letter& letter = backlog_.front();
-  const size_t size =
-      std::min(letter.payload.size() - letter.sent, kMaxPayload);
+  const size_t size = std::min(letter.payload.size() - letter.sent, kMaxPayload);
   std::byte* room = reserve(size);
   if (!room) return true;
-  letter.sent +=
-      letter.payload.copy(reinterpret_cast<char*>(room), size, letter.sent);
+  letter.sent += letter.payload.copy(reinterpret_cast<char*>(room), size, letter.sent);
   const bool last = letter.sent == letter.payload.size();
   publish(last ? letter.type : MessageType::Part, size);
   if (last) {
@@ -257,8 +236,7 @@ bool Link::sendBacklog() {
 void Link::send() {
   queueFull_ = false;
   bool more = true;
-  for (size_t count = 0; more && !queueFull_ && count < kMessagesPerTurn;
-       ++count) {
+  for (size_t count = 0; more && !queueFull_ && count < kMessagesPerTurn; ++count) {
     more = sendBacklog();
     more |= writeMore();
   }
@@ -268,8 +246,7 @@ void Link::send() {
 // Copying
 
 std::optional<Task> Link::claim() {
-  const unsigned ringHelpers =
-      std::max(host_.crew.size() / 2, 1U) - 1;  // the peer needs as many cores
+  const unsigned ringHelpers = std::max(host_.crew.size() / 2, 1U) - 1;  // the peer needs as many cores
   constexpr unsigned kKinds = 3;
   for (unsigned tries = 0; tries < kKinds; ++tries) {
     const auto kind = static_cast<Task::Kind>(claims_++ % kKinds);
@@ -277,16 +254,13 @@ std::optional<Task> Link::claim() {
     if (kind == Task::Kind::Unpack) {
       task = claimSlot();
     } else if (kind == Task::Kind::Pull) {
-      if (auto job = pulling_.next())
-        task = Task{kind, job, job->claim(kChunkBytes)};
+      if (auto job = pulling_.next()) task = Task{kind, job, job->claim(kChunkBytes)};
     } else if (auto job = outgoing_.hasRoom() ? packing_.next() : nullptr) {
       const uint64_t turn = outgoing_.takeTurn();
-      task = Task{kind, job, job->claim(slotFill(*job)), turn,
-                  outgoing_.slot(turn)};
+      task = Task{kind, job, job->claim(slotFill(*job)), turn, outgoing_.slot(turn)};
     }
     if (!task) continue;
-    task->helpers = std::min(task->job->helpersWanted(),
-                             kind == Task::Kind::Pull ? UINT_MAX : ringHelpers);
+    task->helpers = std::min(task->job->helpersWanted(), kind == Task::Kind::Pull ? UINT_MAX : ringHelpers);
     return task;
   }
   return std::nullopt;
@@ -296,17 +270,13 @@ std::optional<Task> Link::claimSlot() {
   while (incoming_.ready()) {
     const SlotLabel label = incoming_.nextLabel();
     const auto job = unpacker(label.request);
-    if (!job && reader_.ready())
-      break;  // its request may still be in the queue
+    if (!job && reader_.ready()) break;  // its request may still be in the queue
     const uint64_t turn = incoming_.takeTurn();
-    // After a gap, left by a slot that could not be packed, word of the failure
-    // follows.
+    // After a gap, left by a slot that could not be packed, word of the failure follows.
     if (job && job->unclaimed() > 0 && job->cursor.passed == label.offset) {
       const Chunk chunk = job->claim(slotFill(*job));
-      if (chunk.bytes == label.bytes)
-        return Task{Task::Kind::Unpack, job, chunk, turn, incoming_.slot(turn)};
-      job->commit(
-          {NIXL_ERR_BACKEND, "the peer packed a slot of the wrong size"});
+      if (chunk.bytes == label.bytes) return Task{Task::Kind::Unpack, job, chunk, turn, incoming_.slot(turn)};
+      job->commit({NIXL_ERR_BACKEND, "the peer packed a slot of the wrong size"});
       settle(*job);
     }
     incoming_.markEmptied(turn);
@@ -318,8 +288,8 @@ std::optional<Task> Link::claimSlot() {
 void Link::commit(const Task& task) {
   Job& job = *task.job;
   if (task.kind == Task::Kind::Pack) {
-    outgoing_.markFilled(task.turn, {task.outcome.ok() ? job.id : 0,
-                                     task.chunk.from.passed, task.chunk.bytes});
+    outgoing_.markFilled(task.turn,
+                         {task.outcome.ok() ? job.id : 0, task.chunk.from.passed, task.chunk.bytes});
   } else if (task.kind == Task::Kind::Unpack) {
     incoming_.markEmptied(task.turn);
   }
@@ -331,18 +301,15 @@ void Link::commit(const Task& task) {
 
 // The end of a turn
 
-void Link::finishLater(std::shared_ptr<Transfer> transfer,
-                       const Outcome& outcome) {
+void Link::finishLater(std::shared_ptr<Transfer> transfer, const Outcome& outcome) {
   if (transfer) endings_.push_back({std::move(transfer), outcome});
 }
 
 void Link::endTurn(std::unique_lock<Mutex>& lock) {
-  pending_.store(sendPending_ | (packing_.empty() ? 0U : kToPack) |
-                     (pulling_.empty() ? 0U : kToPull),
+  pending_.store(sendPending_ | (packing_.empty() ? 0U : kToPack) | (pulling_.empty() ? 0U : kToPull),
                  std::memory_order_relaxed);
-  // Pairs with the fence of a thread that is about to sleep, ours or the
-  // peer's: either it sees this turn's work, or this thread sees that it
-  // sleeps.
+  // Pairs with the fence of a thread that is about to sleep, ours or the peer's: either it sees this turn's
+  // work, or this thread sees that it sleeps.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (std::exchange(madeRoom_, false) && reader_.takeStarved()) wakePeer();
   const Attention events = std::exchange(peerEvents_, 0);
@@ -356,10 +323,8 @@ void Link::endTurn(std::unique_lock<Mutex>& lock) {
 
 void Link::ringDoorbell(Attention events) {
   const uint64_t attention = peer_.bulletin().attention;
-  // Once for each time that the peer goes to sleep. A full socket wakes it
-  // anyway.
-  if ((attention & events) && attentionRung_.exchange(attention) != attention)
-    peer_.socket().send(kDoorbell);
+  // Once for each time that the peer goes to sleep. A full socket wakes it anyway.
+  if ((attention & events) && attentionRung_.exchange(attention) != attention) peer_.socket().send(kDoorbell);
 }
 
 }  // namespace sluice::shm

@@ -1,9 +1,7 @@
-// One end of a connection between two processes: what the initiator's and the
-// responder's have in common.
+// One end of a connection between two processes: what the initiator's and the responder's have in common.
 //
-// All state changes happen in a turn, under the lock. When a turn ends it sends
-// what is pending, and then, unlocked, wakes the peer and finishes transfers.
-// Copying happens between turns, on any number of threads.
+// All state changes happen in a turn, under the lock. When a turn ends it sends what is pending, and then,
+// unlocked, wakes the peer and finishes transfers. Copying happens between turns, on any number of threads.
 #pragma once
 
 #include <atomic>
@@ -57,12 +55,10 @@ class Link : public std::enable_shared_from_this<Link> {
   // The job that slots with this request id belong to, if it is ready for them.
   virtual std::shared_ptr<Job> unpacker(uint64_t id) = 0;
   virtual void onClosed(const Outcome& why) = 0;
-  // Writes one more message of its own, if it has one. Says whether it has more
-  // to write.
+  // Writes one more message of its own, if it has one. Says whether it has more to write.
   virtual bool writeMore() { return false; }
   virtual void beforeWork() {}
-  // False while the next request must wait for a chunk that another thread is
-  // copying.
+  // False while the next request must wait for a chunk that another thread is copying.
   virtual bool readyForRequest() { return true; }
   virtual void onTick() {}
 
@@ -78,8 +74,7 @@ class Link : public std::enable_shared_from_this<Link> {
   // In order, now or when there is room. A long notification goes in parts.
   void post(MessageType type, std::string_view head, std::string_view body = {},
             std::shared_ptr<Transfer> waiter = {});
-  // Takes back the notification that this transfer waits for, if it has not
-  // left.
+  // Takes back the notification that this transfer waits for, if it has not left.
   void withdraw(const Transfer& waiter);
   uint64_t backlogBytes() const { return backlogBytes_; }
   bool notificationsWaiting() const;
@@ -146,12 +141,7 @@ class Link : public std::enable_shared_from_this<Link> {
   bool madeRoom_ = false;
 
   // What hasWork() reads.
-  enum Pending : uint32_t {
-    kToSend = 1,
-    kToSendAfterRoom = 2,
-    kToPack = 4,
-    kToPull = 8
-  };
+  enum Pending : uint32_t { kToSend = 1, kToSendAfterRoom = 2, kToPack = 4, kToPull = 8 };
   std::atomic<uint32_t> pending_{0};
   uint32_t sendPending_ = 0;
   std::atomic<uint64_t> attentionRung_{0};

@@ -20,8 +20,7 @@ bool Mappings::share(uint64_t address, const Socket& socket) {
   if (!allocation) return false;
   if (exports_.contains(allocation->id())) return true;
   const SharedMemory& memory = allocation->memory();
-  if (!socket.send(bytesOf(Share{allocation->id(), addressOf(memory.data()),
-                                 memory.size()}),
+  if (!socket.send(bytesOf(Share{allocation->id(), addressOf(memory.data()), memory.size()}),
                    {memory.file().get()})) {
     return false;
   }
@@ -40,10 +39,8 @@ std::vector<uint64_t> Mappings::takeFreed() {
 
 void Mappings::adopt(const Packet& packet) {
   const auto share = Reader(packet.bytes, "a shared allocation").get<Share>();
-  // Whatever was at these addresses has been freed, though word of that may
-  // still be on its way.
-  for (auto older = imports_.lower_bound(share.address + share.bytes);
-       older != imports_.begin();) {
+  // Whatever was at these addresses has been freed, though word of that may still be on its way.
+  for (auto older = imports_.lower_bound(share.address + share.bytes); older != imports_.begin();) {
     const Import& import = *(--older)->second;
     if (import.peerAddress + import.memory.size() <= share.address) break;
     older = imports_.erase(older);
@@ -51,17 +48,14 @@ void Mappings::adopt(const Packet& packet) {
   try {
     imports_[share.address] = std::make_shared<const Import>(
         Import{share.id, share.address,
-               SharedMemory::attach(packet.files[0], share.bytes,
-                                    SharedMemory::Access::Read)});
+               SharedMemory::attach(packet.files[0], share.bytes, SharedMemory::Access::Read)});
   } catch (const Error& error) {
-    log(Level::Warn, "a peer's allocation will move through the ring: {}",
-        error.what());
+    log(Level::Warn, "a peer's allocation will move through the ring: {}", error.what());
   }
 }
 
 void Mappings::drop(uint64_t id) {
-  std::erase_if(imports_,
-                [&](const auto& entry) { return entry.second->id == id; });
+  std::erase_if(imports_, [&](const auto& entry) { return entry.second->id == id; });
 }
 
 std::optional<Sources> Mappings::resolve(const Batch& batch) const {
@@ -73,8 +67,7 @@ std::optional<Sources> Mappings::resolve(const Batch& batch) const {
     if (after == imports_.begin()) return std::nullopt;
     const auto& import = std::prev(after)->second;
     if (!import->translate(first.remote, first.len)) return std::nullopt;
-    if (group.remote.allocation != 0 && group.remote.allocation != import->id)
-      return std::nullopt;
+    if (group.remote.allocation != 0 && group.remote.allocation != import->id) return std::nullopt;
     sources.push_back(import);
   }
   return sources;

@@ -1,5 +1,4 @@
-// The allocations that the two ends of a link have shared with each other.
-// Guarded by the link's lock.
+// The allocations that the two ends of a link have shared with each other. Guarded by the link's lock.
 #pragma once
 
 #include <map>
@@ -33,8 +32,8 @@ using Sources = std::vector<std::shared_ptr<const Import>>;
 
 class Mappings {
  public:
-  // Hands the peer the allocation at this address of ours, once. False if there
-  // is none or the socket is full.
+  // Hands the peer the allocation at this address of ours, once. False if there is none or the socket is
+  // full.
   bool share(uint64_t address, const Socket& socket);
   // The shared allocations that have been freed since the last call.
   std::vector<uint64_t> takeFreed();
@@ -42,14 +41,12 @@ class Mappings {
   // Takes in what the peer's share() sent.
   void adopt(const Packet& packet);
   void drop(uint64_t id);
-  // Nothing if a group's remote side is not mapped. A group that names its
-  // allocation needs that very one.
+  // Nothing if a group's remote side is not mapped. A group that names its allocation needs that very one.
   std::optional<Sources> resolve(const Batch& batch) const;
 
  private:
   std::unordered_map<uint64_t, std::weak_ptr<Allocation>> exports_;  // by id
-  std::map<uint64_t, std::shared_ptr<const Import>>
-      imports_;  // by the peer's address
+  std::map<uint64_t, std::shared_ptr<const Import>> imports_;        // by the peer's address
 };
 
 }  // namespace sluice::shm

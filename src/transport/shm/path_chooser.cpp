@@ -11,13 +11,11 @@ namespace {
 
 // Below this the kernel's cost per block outweighs a second copy everywhere.
 constexpr uint64_t kLeastCmaBlock = 8 * kKiB;
-constexpr uint32_t kFirstTrials =
-    3;  // the first requests also pay for page faults
+constexpr uint32_t kFirstTrials = 3;  // the first requests also pay for page faults
 constexpr uint32_t kRetrialEvery = 64;
 
 bool fitsInline(const Batch& batch) {
-  return batch.bytes() <= kInlineBytes &&
-         batch.segments().size() <= kInlineSegments &&
+  return batch.bytes() <= kInlineBytes && batch.segments().size() <= kInlineSegments &&
          batch.groups().size() == 1;
 }
 
@@ -25,119 +23,89 @@ bool fitsInline(const Batch& batch) {
 
 size_t PathChooser::shapeOf(nixl_xfer_op_t op, const Batch& batch) {
   const auto classOf = [](uint64_t bytes) {
-    return std::min<size_t>((std::bit_width(bytes / kLeastCmaBlock) + 1) / 2,
-                            kClasses - 1);
+    return std::min<size_t>((std::bit_width(bytes / kLeastCmaBlock) + 1) / 2, kClasses - 1);
   };
-  return (op * kClasses + classOf(batch.meanBlockBytes())) * kClasses +
-         classOf(batch.bytes() / 4);
+  return (op * kClasses + classOf(batch.meanBlockBytes())) * kClasses + classOf(batch.bytes() / 4);
 }
 
-Choice PathChooser::choose(nixl_xfer_op_t op, const Batch& batch,
-                           const Moment& moment) const {
-  if (!allows(kPathShm))
-    return {cmaWorks(op) ? Path::Cma : Path::None, Reason::ShmRuledOut};
+Choice PathChooser::choose(nixl_xfer_op_t op, const Batch& batch, const Moment& moment) const {
+  if (!allows(kPathShm)) return {cmaWorks(op) ? Path::Cma : Path::None, Reason::ShmRuledOut};
   const bool allocated = batch.allAllocated(op == NIXL_READ ? kRemote : kLocal);
   if (fitsInline(batch)) {
     if (moment.oneSided && allocated) return {Path::Mapped, Reason::Allocated};
-    if (moment.oneSided && moment.targetAsleep && cmaWorks(op))
-      return {Path::Cma, Reason::TargetAsleep};
+    if (moment.oneSided && moment.targetAsleep && cmaWorks(op)) return {Path::Cma, Reason::TargetAsleep};
     return {Path::Inline, Reason::Small};
   }
   if (allocated) return {Path::Mapped, Reason::Allocated};
   if (!cmaWorks(op)) return {Path::Ring, Reason::CmaUnavailable};
-  if (batch.meanBlockBytes() < kLeastCmaBlock)
-    return {Path::Ring, Reason::SmallBlocks};
+  if (batch.meanBlockBytes() < kLeastCmaBlock) return {Path::Ring, Reason::SmallBlocks};
 
   const auto& [ring, cma, mapped] = records_[shapeOf(op, batch)];
   if (moment.linkIdle && std::min(ring.samples, cma.samples) < kFirstTrials) {
-    return {ring.samples <= cma.samples ? Path::Ring : Path::Cma,
-            Reason::Trial};
+    return {ring.samples <= cma.samples ? Path::Ring : Path::Cma, Reason::Trial};
   }
-  const bool retrial =
-      moment.linkIdle && (ring.samples + cma.samples) % kRetrialEvery == 0;
-  return {(cma.bytesPerSecond > ring.bytesPerSecond) != retrial ? Path::Cma
-                                                                : Path::Ring,
+  const bool retrial = moment.linkIdle && (ring.samples + cma.samples) % kRetrialEvery == 0;
+  return {(cma.bytesPerSecond > ring.bytesPerSecond) != retrial ? Path::Cma : Path::Ring,
           retrial || cma.samples == 0 ? Reason::Trial : Reason::Measured};
 }
 
-void PathChooser::record(nixl_xfer_op_t op, const Batch& batch, Path path,
-                         Seconds took) {
+void PathChooser::record(nixl_xfer_op_t op, const Batch& batch, Path path, Seconds took) {
   Record& record = *records_[shapeOf(op, batch)].of(path);
-  const auto rate = static_cast<float>(static_cast<double>(batch.bytes()) /
-                                       std::max<Seconds>(took, 1ns).count());
-  // Noise only ever slows a request, so a good time counts at once and a bad
-  // one by degrees.
-  record.bytesPerSecond =
-      std::max(rate, 0.9F * record.bytesPerSecond + 0.1F * rate);
+  const auto rate =
+      static_cast<float>(static_cast<double>(batch.bytes()) / std::max<Seconds>(took, 1ns).count());
+  // Noise only ever slows a request, so a good time counts at once and a bad one by degrees.
+  record.bytesPerSecond = std::max(rate, 0.9F * record.bytesPerSecond + 0.1F * rate);
   ++record.samples;
 }
 
 std::string PathChooser::whyNotCma(nixl_xfer_op_t op) const {
-  return allows(kPathCma) ? explainCmaError(cmaErrors_[op])
-                          : policy_.whyNot(kPathCma);
+  return allows(kPathCma) ? explainCmaError(cmaErrors_[op]) : policy_.whyNot(kPathCma);
 }
 
-std::string PathChooser::why(nixl_xfer_op_t op, const Batch& batch,
-                             Choice choice) const {
-  constexpr const char* kNotMapped =
-      "Not mapped: the source is not all memory from sluice.allocate";
+std::string PathChooser::why(nixl_xfer_op_t op, const Batch& batch, Choice choice) const {
+  constexpr const char* kNotMapped = "Not mapped: the source is not all memory from sluice.allocate";
   const auto& [ring, cma, mapped] = records_[shapeOf(op, batch)];
   switch (choice.reason) {
     case Reason::Allocated:
-      return "one direct copy through a shared mapping, since the source is "
-             "memory from sluice.allocate; no "
+      return "one direct copy through a shared mapping, since the source is memory from sluice.allocate; no "
              "path is faster";
     case Reason::Small:
-      return fmt::format(
-          "its {} bytes travel inside one message in shared memory; no path is "
-          "faster",
-          batch.bytes());
+      return fmt::format("its {} bytes travel inside one message in shared memory; no path is faster",
+                         batch.bytes());
     case Reason::TargetAsleep:
-      return fmt::format(
-          "process_vm_readv, which is quicker than waking the target. {}",
-          kNotMapped);
+      return fmt::format("process_vm_readv, which is quicker than waking the target. {}", kNotMapped);
     case Reason::SmallBlocks:
       return fmt::format(
-          "blocks of {} bytes on average are packed faster than "
-          "process_vm_readv moves them. {}",
+          "blocks of {} bytes on average are packed faster than process_vm_readv moves them. {}",
           batch.meanBlockBytes(), kNotMapped);
     case Reason::Measured:
       return fmt::format(
-          "for requests of this shape the ring has reached {:.1f} GB/s and "
-          "process_vm_readv {:.1f} GB/s. {}",
+          "for requests of this shape the ring has reached {:.1f} GB/s and process_vm_readv {:.1f} GB/s. {}",
           ring.bytesPerSecond / 1e9, cma.bytesPerSecond / 1e9, kNotMapped);
     case Reason::Trial:
-      return fmt::format(
-          "the ring and process_vm_readv are being timed on requests of this "
-          "shape. {}",
-          kNotMapped);
+      return fmt::format("the ring and process_vm_readv are being timed on requests of this shape. {}",
+                         kNotMapped);
     case Reason::CmaUnavailable:
-      return fmt::format(
-          "packed through shared memory. Not process_vm_readv: {}. {}",
-          whyNotCma(op), kNotMapped);
+      return fmt::format("packed through shared memory. Not process_vm_readv: {}. {}", whyNotCma(op),
+                         kNotMapped);
     case Reason::ShmRuledOut:
       return fmt::format("{}. Not shm: {}",
-                         cmaWorks(op)
-                             ? "process_vm_readv"
-                             : "not process_vm_readv: " + whyNotCma(op),
+                         cmaWorks(op) ? "process_vm_readv" : "not process_vm_readv: " + whyNotCma(op),
                          policy_.whyNot(kPathShm));
     case Reason::OtherPathFailed:
-      return "packed through shared memory, after mapping or process_vm_readv "
-             "failed on this memory";
+      return "packed through shared memory, after mapping or process_vm_readv failed on this memory";
   }
   return {};
 }
 
-Route PathChooser::explain(nixl_xfer_op_t op, const Batch& batch,
-                           Choice choice) const {
+Route PathChooser::explain(nixl_xfer_op_t op, const Batch& batch, Choice choice) const {
   constexpr std::array kNames{"none", "ring", "ring", "cma", "mapped"};
   Records records = records_[shapeOf(op, batch)];
   const Record& record = *records.of(choice.path);
   const bool timed = choice.path != Path::Inline && record.samples > 0;
-  return {kNames.at(static_cast<size_t>(choice.path)), why(op, batch, choice),
-          timed ? Seconds(static_cast<double>(batch.bytes()) /
-                          record.bytesPerSecond)
-                : typicalCopyTime(batch)};
+  return {
+      kNames.at(static_cast<size_t>(choice.path)), why(op, batch, choice),
+      timed ? Seconds(static_cast<double>(batch.bytes()) / record.bytesPerSecond) : typicalCopyTime(batch)};
 }
 
 }  // namespace sluice::shm

@@ -8,8 +8,7 @@
 
 namespace sluice::shm {
 
-PeerProcess::PeerProcess(Socket socket, SharedMemory bulletin,
-                         uint64_t bulletinAddress)
+PeerProcess::PeerProcess(Socket socket, SharedMemory bulletin, uint64_t bulletinAddress)
     : socket_(std::move(socket)),
       bulletin_(std::move(bulletin)),
       pid_(socket_.peerPid()),
@@ -29,8 +28,7 @@ int PeerProcess::read(std::span<const Piece> pieces) const {
     theirs[count++] = {const_cast<std::byte*>(piece.from), piece.len};
     bytes += piece.len;
   }
-  const ssize_t moved =
-      process_vm_readv(pid_, ours.data(), count, theirs.data(), count, 0);
+  const ssize_t moved = process_vm_readv(pid_, ours.data(), count, theirs.data(), count, 0);
   if (moved < 0) return errno;
   if (nonce != bulletin().nonce) return ESRCH;
   return static_cast<size_t>(moved) == bytes ? 0 : EFAULT;
@@ -44,12 +42,10 @@ std::string explainCmaError(int code) {
     case EACCES:
     case ENOSYS:
       return fmt::format(
-          "the kernel forbids it ({}), as it does under Yama's ptrace_scope, "
-          "seccomp or another user id",
+          "the kernel forbids it ({}), as it does under Yama's ptrace_scope, seccomp or another user id",
           errnoText(code));
     case EFAULT:
-      return "the memory was freed while still registered, is read-only, or "
-             "belongs to a device";
+      return "the memory was freed while still registered, is read-only, or belongs to a device";
     default:
       return fmt::format("it failed on this memory ({})", errnoText(code));
   }

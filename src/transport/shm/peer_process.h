@@ -21,13 +21,10 @@ class PeerProcess {
   PeerProcess(Socket socket, SharedMemory bulletin, uint64_t bulletinAddress);
 
   const Socket& socket() const { return socket_; }
-  const Bulletin& bulletin() const {
-    return *reinterpret_cast<const Bulletin*>(bulletin_.data());
-  }
+  const Bulletin& bulletin() const { return *reinterpret_cast<const Bulletin*>(bulletin_.data()); }
 
-  // Copies from the peer's addresses with process_vm_readv, and gives 0 or an
-  // errno. The same call reads the peer's nonce, so bytes of a process that
-  // took over its pid never count.
+  // Copies from the peer's addresses with process_vm_readv, and gives 0 or an errno. The same call reads the
+  // peer's nonce, so bytes of a process that took over its pid never count.
   int read(std::span<const Piece> pieces) const;
 
  private:

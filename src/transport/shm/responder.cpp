@@ -16,13 +16,11 @@ Segment readSegment(Reader& payload) {
 
 }  // namespace
 
-std::shared_ptr<Responder> Responder::create(const Host& host,
-                                             Answering::Joined joined) {
+std::shared_ptr<Responder> Responder::create(const Host& host, Answering::Joined joined) {
   auto self = std::make_shared<Responder>(host, std::move(joined.link));
   self->turn([&] {
     self->open(std::move(joined.peer));
-    const int32_t cmaError =
-        host.paths.allowed & kPathCma ? self->peer_.read({}) : EPERM;
+    const int32_t cmaError = host.paths.allowed & kPathCma ? self->peer_.read({}) : EPERM;
     self->cmaAllowed_ = cmaError == 0;
     self->post(MessageType::Ready, bytesOf(cmaError));
   });
@@ -34,8 +32,7 @@ void Responder::beforeWork() {
   stopRevoked();
 }
 
-// The last chunks of a WRITE that was given up must not land on top of a later
-// request's bytes.
+// The last chunks of a WRITE that was given up must not land on top of a later request's bytes.
 bool Responder::readyForRequest() {
   stopRevoked();
   return stopping_.empty();
@@ -64,8 +61,7 @@ void Responder::onMessage(MessageType type, Reader& payload) {
       return;
     case MessageType::Part:
     case MessageType::Notification:
-      payload.require(notification_.size() + payload.rest().size() <=
-                      kMaxNotificationBytes);
+      payload.require(notification_.size() + payload.rest().size() <= kMaxNotificationBytes);
       notification_ += payload.rest();
       if (type == MessageType::Notification)
         host_.inbox->deliver(peerName_, std::exchange(notification_, {}));
@@ -74,8 +70,7 @@ void Responder::onMessage(MessageType type, Reader& payload) {
       const auto head = payload.get<RequestHead>();
       payload.require(head.service <= Service::CheckAndShare);
       if (head.first && revoked(head.id)) return reply(head.id, canceled());
-      return head.service <= Service::InlineWrite ? serveInline(head, payload)
-                                                  : onSegments(head, payload);
+      return head.service <= Service::InlineWrite ? serveInline(head, payload) : onSegments(head, payload);
     }
     default:
       payload.malformed();
@@ -95,31 +90,26 @@ void Responder::serveInline(const RequestHead& head, Reader& payload) {
     payload.require(segment.len <= kInlineBytes - bytes);
     bytes += segment.len;
     const Range range{segment.local, segment.len, head.device};
-    if (!gate.admits(range, head.stamp))
-      return reply(head.id, refusal(range, regions, host_.identity.name));
+    if (!gate.admits(range, head.stamp)) return reply(head.id, refusal(range, regions, host_.identity.name));
   }
 
   const bool writing = head.service == Service::InlineWrite;
-  const auto* sent = reinterpret_cast<const std::byte*>(
-      payload.take(writing ? bytes : 0).data());
+  const auto* sent = reinterpret_cast<const std::byte*>(payload.take(writing ? bytes : 0).data());
   std::array<std::byte, kInlineBytes> fetched;
   PieceList list;
   for (size_t at = 0; const Segment& segment : segments) {
     std::byte* ours = pointerTo(segment.local);
-    writing ? list.add(ours, sent + at, segment.len)
-            : list.add(&fetched[at], ours, segment.len);
+    writing ? list.add(ours, sent + at, segment.len) : list.add(&fetched[at], ours, segment.len);
     at += segment.len;
   }
-  if (!copyPieces(list.pieces(), Stores::Cached))
-    return reply(head.id, memoryFault(host_.identity.name));
+  if (!copyPieces(list.pieces(), Stores::Cached)) return reply(head.id, memoryFault(host_.identity.name));
   post(MessageType::Result, bytesOf(ResultHead{head.id, 0, NIXL_SUCCESS, 0}),
        {reinterpret_cast<char*>(fetched.data()), writing ? 0 : bytes});
 }
 
 void Responder::onSegments(const RequestHead& head, Reader& payload) {
   if (head.first) {
-    payload.require(head.totalSegments > 0 &&
-                    head.totalSegments <= kMaxDescriptors &&
+    payload.require(head.totalSegments > 0 && head.totalSegments <= kMaxDescriptors &&
                     !jobs_.contains(head.id));
     auto job = std::make_shared<Served>();
     auto batch = std::make_shared<Batch>();
@@ -133,8 +123,7 @@ void Responder::onSegments(const RequestHead& head, Reader& payload) {
     jobs_[head.id] = std::move(job);
   }
   const auto found = jobs_.find(head.id);
-  if (found == jobs_.end())
-    return;  // the rest of a request that has been answered
+  if (found == jobs_.end()) return;  // the rest of a request that has been answered
   const auto job = found->second;
   extend(*job, head, payload);
   if (!job->outcome.ok()) return settle(*job);
@@ -142,20 +131,17 @@ void Responder::onSegments(const RequestHead& head, Reader& payload) {
 }
 
 void Responder::extend(Served& job, const RequestHead& head, Reader& payload) {
-  payload.require(job.growing && head.segments > 0 &&
-                  head.segments <= job.segmentsLeft);
+  payload.require(job.growing && head.segments > 0 && head.segments <= job.segmentsLeft);
   job.segmentsLeft -= head.segments;
   const OwnRegions& regions = *host_.regions;
   const RegionMap::Pin pin = regions.pin();
   OwnRegions::Gate gate(regions);
-  // A message holds one of the initiator's groups at most, so it has one
-  // allocation on each side.
+  // A message holds one of the initiator's groups at most, so it has one allocation on each side.
   job.growing->beginGroup({head.device, head.stamp, 0}, {});
   for (size_t i = 0; i < head.segments; ++i) {
     const Segment segment = readSegment(payload);
     const Range range{segment.local, segment.len, head.device};
-    if (!gate.admits(range, head.stamp))
-      return job.stop(refusal(range, regions, host_.identity.name));
+    if (!gate.admits(range, head.stamp)) return job.stop(refusal(range, regions, host_.identity.name));
     job.growing->append(segment);
   }
 }
@@ -172,9 +158,7 @@ void Responder::begin(const std::shared_ptr<Served>& job) {
     case Service::RingRead:
       return packing_.push(job);
     case Service::PullCma:
-      return cmaAllowed_
-                 ? pulling_.push(job)
-                 : refusePath("the target may not use process_vm_readv");
+      return cmaAllowed_ ? pulling_.push(job) : refusePath("the target may not use process_vm_readv");
     case Service::PullMapped: {
       collectShares();
       auto sources = mappings_.resolve(batch);
@@ -198,8 +182,7 @@ void Responder::begin(const std::shared_ptr<Served>& job) {
 
 std::shared_ptr<Job> Responder::unpacker(uint64_t id) {
   const auto found = jobs_.find(id);
-  if (found == jobs_.end() || found->second->growing ||
-      found->second->service != Service::RingWrite)
+  if (found == jobs_.end() || found->second->growing || found->second->service != Service::RingWrite)
     return nullptr;
   return found->second;
 }
@@ -207,20 +190,15 @@ std::shared_ptr<Job> Responder::unpacker(uint64_t id) {
 void Responder::settle(Job& job) {
   if (job.unclaimed() > 0 || job.copying > 0 || closed()) return;
   // The initiator of a ring READ knows by the last slot that it is done.
-  if (!job.outcome.ok() ||
-      static_cast<Served&>(job).service != Service::RingRead) {
+  if (!job.outcome.ok() || static_cast<Served&>(job).service != Service::RingRead) {
     reply(job.id, job.outcome, job.checkedAt, job.pathRefused);
   }
-  std::erase_if(stopping_,
-                [&](const auto& stopped) { return stopped.get() == &job; });
+  std::erase_if(stopping_, [&](const auto& stopped) { return stopped.get() == &job; });
   jobs_.erase(job.id);
 }
 
-void Responder::reply(uint64_t id, const Outcome& outcome, uint64_t checkedAt,
-                      bool pathRefused) {
-  post(MessageType::Result,
-       bytesOf(ResultHead{id, checkedAt, outcome.status, pathRefused}),
-       outcome.cause);
+void Responder::reply(uint64_t id, const Outcome& outcome, uint64_t checkedAt, bool pathRefused) {
+  post(MessageType::Result, bytesOf(ResultHead{id, checkedAt, outcome.status, pathRefused}), outcome.cause);
 }
 
 void Responder::onClosed(const Outcome& why) {

@@ -15,29 +15,23 @@ class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(const Host& host)
       : host_(host),
-        bulletinMemory_(SharedMemory::create(
-            "sluice-bulletin", sizeof(Bulletin), SharedMemory::Access::Read)),
+        bulletinMemory_(
+            SharedMemory::create("sluice-bulletin", sizeof(Bulletin), SharedMemory::Access::Read)),
         bulletin_(*reinterpret_cast<Bulletin*>(bulletinMemory_.data())) {
     bulletinMemory_.keepFromChildren();
     bulletin_.nonce = randomToken();
-    acceptor_.emplace(host, bulletinMemory_, [this](Answering::Joined joined) {
-      add(Responder::create(host_, std::move(joined)));
-    });
+    acceptor_.emplace(host, bulletinMemory_,
+                      [this](Answering::Joined joined) { add(Responder::create(host_, std::move(joined))); });
   }
 
-  std::string address() const override {
-    return std::string(bytesOf(kWireVersion)) + scope_;
-  }
+  std::string address() const override { return std::string(bytesOf(kWireVersion)) + scope_; }
 
-  std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths,
-                                   std::string_view address) override {
+  std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths, std::string_view address) override {
     Reader reader(address, "the metadata");
     const auto version = reader.get<uint32_t>();
     if (reader.rest() != scope_) return nullptr;
     if (version != kWireVersion) {
-      fail(NIXL_ERR_MISMATCH,
-           "agent {} speaks protocol {} and this Sluice {}: run one version on "
-           "both ends",
+      fail(NIXL_ERR_MISMATCH, "agent {} speaks protocol {} and this Sluice {}: run one version on both ends",
            inQuotes(peer.name), version, kWireVersion);
     }
     auto initiator = Initiator::create(host_, bulletinMemory_, peer, paths);
@@ -60,9 +54,8 @@ class ShmTransport final : public Transport {
 
   bool hasWork() const override {
     const auto links = this->links();
-    return std::any_of(links->begin(), links->end(), [](const auto& link) {
-      return link->hasWork(Effort::Copies);
-    });
+    return std::any_of(links->begin(), links->end(),
+                       [](const auto& link) { return link->hasWork(Effort::Copies); });
   }
 
   void attend(Attention events) override {
@@ -74,15 +67,12 @@ class ShmTransport final : public Transport {
     acceptor_->tick(elapsed);
     const auto links = this->links();
     for (const auto& link : *links) link->tick(elapsed);
-    if (std::any_of(links->begin(), links->end(),
-                    [](const auto& link) { return link->closed(); }))
+    if (std::any_of(links->begin(), links->end(), [](const auto& link) { return link->closed(); }))
       add(nullptr);
     publishUnread();
   }
 
-  void regionsRemoved() override {
-    publishRemoval(host_.regions->lastRemoval());
-  }
+  void regionsRemoved() override { publishRemoval(host_.regions->lastRemoval()); }
 
   void shutdown() override {
     publishRemoval(UINT64_MAX);
@@ -99,8 +89,7 @@ class ShmTransport final : public Transport {
     return links_;
   }
 
-  // Replaces the list, which readers hold without a lock, and leaves closed
-  // links out.
+  // Replaces the list, which readers hold without a lock, and leaves closed links out.
   void add(std::shared_ptr<Link> link) {
     std::shared_ptr<const Links> old;
     const std::lock_guard lock(mutex_);
@@ -119,10 +108,8 @@ class ShmTransport final : public Transport {
   }
 
   void publishUnread() {
-    const uint64_t unread =
-        host_.inbox->unreadBytes() / kUnreadStep * kUnreadStep;
-    if (bulletin_.unreadBytes.load(std::memory_order_relaxed) != unread)
-      bulletin_.unreadBytes = unread;
+    const uint64_t unread = host_.inbox->unreadBytes() / kUnreadStep * kUnreadStep;
+    if (bulletin_.unreadBytes.load(std::memory_order_relaxed) != unread) bulletin_.unreadBytes = unread;
   }
 
   const Host& host_;
@@ -139,9 +126,8 @@ class ShmTransport final : public Transport {
 }  // namespace
 }  // namespace shm
 
-const TransportModule kShmTransport{
-    "shm", [](const Host& host) -> std::unique_ptr<Transport> {
-      return std::make_unique<shm::ShmTransport>(host);
-    }};
+const TransportModule kShmTransport{"shm", [](const Host& host) -> std::unique_ptr<Transport> {
+                                      return std::make_unique<shm::ShmTransport>(host);
+                                    }};
 
 }  // namespace sluice

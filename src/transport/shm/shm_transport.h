@@ -1,5 +1,4 @@
-// Processes of one host: a ring in shared memory, process_vm_readv, and mapped
-// allocations.
+// Processes of one host: a ring in shared memory, process_vm_readv, and mapped allocations.
 #pragma once
 
 #include "transport/transport.h"

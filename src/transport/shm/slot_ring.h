@@ -1,6 +1,5 @@
-// One end of a one-way ring of large slots: one process packs blocks while the
-// other unpacks. Turns are taken in order under the link's lock; many threads
-// may then fill or empty their slots at once.
+// One end of a one-way ring of large slots: one process packs blocks while the other unpacks. Turns are taken
+// in order under the link's lock; many threads may then fill or empty their slots at once.
 #pragma once
 
 #include <atomic>
@@ -20,9 +19,7 @@ class SlotRing {
     return turn;
   }
   uint64_t next() const { return next_.load(std::memory_order_relaxed); }
-  std::byte* slot(uint64_t turn) const {
-    return slots_ + turn % kSlotCount * kSlotBytes;
-  }
+  std::byte* slot(uint64_t turn) const { return slots_ + turn % kSlotCount * kSlotBytes; }
 
   // The packing end. hasRoom() needs no lock.
   bool hasRoom() const { return isFree(next()); }
@@ -43,18 +40,14 @@ class SlotRing {
     const uint64_t turn = next();
     return state_.filled[turn % kSlotCount].turn.load() == turn + 1;
   }
-  SlotLabel nextLabel() const {
-    return state_.filled[next() % kSlotCount].label;
-  }
+  SlotLabel nextLabel() const { return state_.filled[next() % kSlotCount].label; }
   void markEmptied(uint64_t turn) {
-    state_.emptied[turn % kSlotCount].store(turn + 1,
-                                            std::memory_order_release);
+    state_.emptied[turn % kSlotCount].store(turn + 1, std::memory_order_release);
   }
 
  private:
   bool isFree(uint64_t turn) const {
-    return turn < kSlotCount ||
-           state_.emptied[turn % kSlotCount].load() == turn - kSlotCount + 1;
+    return turn < kSlotCount || state_.emptied[turn % kSlotCount].load() == turn - kSlotCount + 1;
   }
 
   RingState& state_;

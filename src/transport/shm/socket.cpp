@@ -24,20 +24,16 @@ struct Address {
   explicit Address(uint64_t instance)
       : length(fmt::format_to(&name.sun_path[1], "sluice-{:016x}", instance) -
                reinterpret_cast<char*>(&name)) {}
-  const sockaddr* get() const {
-    return reinterpret_cast<const sockaddr*>(&name);
-  }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name); }
 };
 
 // One buffer of bytes, and room for descriptors.
 struct Header {
   iovec data;
-  alignas(
-      cmsghdr) std::array<char, CMSG_SPACE(kMostFiles * sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMostFiles * sizeof(int))> control{};
   msghdr message{};
 
-  Header(const char* bytes, size_t size)
-      : data{const_cast<char*>(bytes), size} {
+  Header(const char* bytes, size_t size) : data{const_cast<char*>(bytes), size} {
     message.msg_iov = &data;
     message.msg_iovlen = 1;
     message.msg_control = control.data();
@@ -54,8 +50,7 @@ Fd newSocket() {
 Socket Socket::listen(uint64_t instance) {
   Fd fd = newSocket();
   const Address address(instance);
-  if (!fd || bind(fd.get(), address.get(), address.length) != 0 ||
-      ::listen(fd.get(), SOMAXCONN) != 0) {
+  if (!fd || bind(fd.get(), address.get(), address.length) != 0 || ::listen(fd.get(), SOMAXCONN) != 0) {
     failSystem("listen for peers on this host");
   }
   return Socket(std::move(fd));
@@ -64,8 +59,7 @@ Socket Socket::listen(uint64_t instance) {
 Socket Socket::connect(uint64_t instance) {
   Fd fd = newSocket();
   const Address address(instance);
-  if (fd && ::connect(fd.get(), address.get(), address.length) == 0)
-    return Socket(std::move(fd));
+  if (fd && ::connect(fd.get(), address.get(), address.length) == 0) return Socket(std::move(fd));
   const int cause = errno;
   fd = {};
   errno = cause;
@@ -73,12 +67,10 @@ Socket Socket::connect(uint64_t instance) {
 }
 
 Socket Socket::accept() const {
-  return Socket(
-      Fd::from([&] { return accept4(fd(), nullptr, nullptr, kFlags); }));
+  return Socket(Fd::from([&] { return accept4(fd(), nullptr, nullptr, kFlags); }));
 }
 
-bool Socket::send(std::string_view bytes,
-                  std::initializer_list<int> files) const {
+bool Socket::send(std::string_view bytes, std::initializer_list<int> files) const {
   Header header(bytes.data(), bytes.size());
   const size_t fileBytes = files.size() * sizeof(int);
   if (fileBytes != 0) {
@@ -98,21 +90,17 @@ Socket::Received Socket::receive(Packet& packet) const {
   ssize_t size = -1;
   int cause = 0;
   packet.files = Fd::fromMany<kMostFiles>([&](auto& files) {
-    // A peer that closed with packets unread causes one ECONNRESET, ahead of
-    // what it had sent.
+    // A peer that closed with packets unread causes one ECONNRESET, ahead of what it had sent.
     do {
       size = recvmsg(fd(), &header.message, MSG_CMSG_CLOEXEC);
       cause = errno;
     } while (size < 0 && cause == ECONNRESET);
-    const cmsghdr* rights =
-        size >= 0 ? CMSG_FIRSTHDR(&header.message) : nullptr;
+    const cmsghdr* rights = size >= 0 ? CMSG_FIRSTHDR(&header.message) : nullptr;
     if (rights && rights->cmsg_type == SCM_RIGHTS) {
-      std::memcpy(files.data(), CMSG_DATA(rights),
-                  std::min(rights->cmsg_len - CMSG_LEN(0), sizeof files));
+      std::memcpy(files.data(), CMSG_DATA(rights), std::min(rights->cmsg_len - CMSG_LEN(0), sizeof files));
     }
   });
-  if (size <= 0)
-    return size < 0 && cause == EAGAIN ? Received::Nothing : Received::End;
+  if (size <= 0) return size < 0 && cause == EAGAIN ? Received::Nothing : Received::End;
   packet.bytes.assign(bytes.data(), size);
   return Received::Packet;
 }

@@ -1,6 +1,5 @@
-// A link's Unix socket. It proves the key, passes descriptors, wakes the peer
-// and reveals its death. Its name is abstract, so no file is left behind. No
-// call blocks.
+// A link's Unix socket. It proves the key, passes descriptors, wakes the peer and reveals its death. Its name
+// is abstract, so no file is left behind. No call blocks.
 #pragma once
 
 #include <sys/types.h>
@@ -29,8 +28,7 @@ class Socket {
   Socket accept() const;
 
   // False if the socket is full or closed.
-  bool send(std::string_view bytes,
-            std::initializer_list<int> files = {}) const;
+  bool send(std::string_view bytes, std::initializer_list<int> files = {}) const;
   enum class Received { Packet, Nothing, End };
   Received receive(Packet& packet) const;
   void shutdown() const;
@@ -45,8 +43,7 @@ class Socket {
   Fd fd_;
 };
 
-// Equal for processes that see the same abstract sockets: the boot and the
-// network namespace.
+// Equal for processes that see the same abstract sockets: the boot and the network namespace.
 std::string socketScope();
 
 }  // namespace sluice::shm

@@ -10,54 +10,43 @@ namespace sluice::shm {
 namespace {
 
 Outcome copy(const Host& host, const PieceList& list, Stores stores) {
-  return copyPieces(list.pieces(), stores) ? Outcome{}
-                                           : memoryFault(host.identity.name);
+  return copyPieces(list.pieces(), stores) ? Outcome{} : memoryFault(host.identity.name);
 }
 
-// Calls body() while the local side of the chunk is pinned, if it is still
-// registered.
+// Calls body() while the local side of the chunk is pinned, if it is still registered.
 template <class Body>
-Outcome whileRegistered(const Host& host, const Job& job, const Chunk& chunk,
-                        Body body) {
+Outcome whileRegistered(const Host& host, const Job& job, const Chunk& chunk, Body body) {
   expectCopy(chunk);
   const RegionMap::Pin pin = host.regions->pin();
   const Outcome outcome =
-      stillRegistered(*job.batch, chunk, kLocal, *host.regions, job.checkedAt,
-                      host.identity.name);
+      stillRegistered(*job.batch, chunk, kLocal, *host.regions, job.checkedAt, host.identity.name);
   return outcome.ok() ? body() : outcome;
 }
 
 }  // namespace
 
-Outcome pack(const Host& host, const Job& job, const Chunk& chunk,
-             std::byte* packed) {
+Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* packed) {
   PieceList list;
   job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
     list.add(packed, pointerTo(piece.local), piece.len);
     packed += piece.len;
   });
-  return whileRegistered(host, job, chunk,
-                         [&] { return copy(host, list, Stores::Cached); });
+  return whileRegistered(host, job, chunk, [&] { return copy(host, list, Stores::Cached); });
 }
 
-Outcome unpack(const Host& host, const Job& job, const Chunk& chunk,
-               const std::byte* packed) {
+Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed) {
   PieceList list;
   job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
     list.add(pointerTo(piece.local), packed, piece.len);
     packed += piece.len;
   });
-  return whileRegistered(host, job, chunk, [&] {
-    return copy(host, list, storesFor(job.batch->bytes()));
-  });
+  return whileRegistered(host, job, chunk, [&] { return copy(host, list, storesFor(job.batch->bytes())); });
 }
 
 void Task::perform(const Host& host, const PeerProcess& peer) {
   outcome = kind == Kind::Pack     ? pack(host, *job, chunk, slot)
             : kind == Kind::Unpack ? unpack(host, *job, chunk, slot)
-                                   : whileRegistered(host, *job, chunk, [&] {
-                                       return pull(host, peer);
-                                     });
+                                   : whileRegistered(host, *job, chunk, [&] { return pull(host, peer); });
 }
 
 Outcome Task::pull(const Host& host, const PeerProcess& peer) {
@@ -65,13 +54,11 @@ Outcome Task::pull(const Host& host, const PeerProcess& peer) {
   PieceList list;
   job->batch->forEachPiece(chunk, [&](const Segment& piece, size_t group) {
     const std::byte* from =
-        sources.empty() ? pointerTo(piece.remote)
-                        : sources[group]->translate(piece.remote, piece.len);
+        sources.empty() ? pointerTo(piece.remote) : sources[group]->translate(piece.remote, piece.len);
     pathRefused |= from == nullptr;
     list.add(pointerTo(piece.local), from, piece.len);
   });
-  if (pathRefused)
-    return {NIXL_ERR_BACKEND, "a block lies outside the peer's shared memory"};
+  if (pathRefused) return {NIXL_ERR_BACKEND, "a block lies outside the peer's shared memory"};
   if (!sources.empty()) return copy(host, list, storesFor(job->batch->bytes()));
 
   const int code = peer.read(list.pieces());

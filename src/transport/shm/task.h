@@ -1,6 +1,5 @@
-// One chunk of copying on a link, done without the link's lock. It writes only
-// this process's memory or a slot, which is why release and deregistration need
-// no help from the peer.
+// One chunk of copying on a link, done without the link's lock. It writes only this process's memory or a
+// slot, which is why release and deregistration need no help from the peer.
 #pragma once
 
 #include <memory>
@@ -15,9 +14,8 @@ namespace sluice::shm {
 // One end's part in a request. In its batch, "local" is this process.
 struct Job : CopyJob {
   uint64_t id = 0;
-  Sources sources;  // for a pull; empty means process_vm_readv
-  bool pathRefused =
-      false;  // the outcome is the path's fault, not the request's
+  Sources sources;           // for a pull; empty means process_vm_readv
+  bool pathRefused = false;  // the outcome is the path's fault, not the request's
 };
 
 struct Task {
@@ -40,9 +38,7 @@ struct Task {
 };
 
 // Copies the local side of a chunk to or from contiguous bytes.
-Outcome pack(const Host& host, const Job& job, const Chunk& chunk,
-             std::byte* packed);
-Outcome unpack(const Host& host, const Job& job, const Chunk& chunk,
-               const std::byte* packed);
+Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* packed);
+Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed);
 
 }  // namespace sluice::shm
