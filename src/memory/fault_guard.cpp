@@ -13,7 +13,11 @@ struct sigaction beforeSegv;
 struct sigaction beforeBus;
 
 void onFault(int signal, siginfo_t* info, void* context) {
-  if (activeGuard) siglongjmp(*activeGuard, 1);
+  if (activeGuard) {
+    // Returning would restore the mask, and saving it for the jump would cost each copy a system call.
+    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    siglongjmp(*activeGuard, 1);
+  }
   const struct sigaction& before = signal == SIGSEGV ? beforeSegv : beforeBus;
   if (before.sa_flags & SA_SIGINFO) return before.sa_sigaction(signal, info, context);
   if (before.sa_handler != SIG_DFL && before.sa_handler != SIG_IGN) return before.sa_handler(signal);
@@ -29,8 +33,7 @@ void installFaultHandler() {
   std::call_once(once, [] {
     struct sigaction ours {};
     ours.sa_sigaction = onFault;
-    // Not deferred, since the jump does not restore the signal mask.
-    ours.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
+    ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
     sigaction(SIGSEGV, &ours, &beforeSegv);
     sigaction(SIGBUS, &ours, &beforeBus);
   });
