@@ -68,13 +68,17 @@ nixlDescList<Desc> listWithRoom(nixl_mem_t type, size_t count) {
 }
 
 template <class Desc>
+nixlDescList<Desc> blankList(nixl_mem_t type, size_t size) {
+  auto list = listWithRoom<Desc>(type, size);
+  list.resize(size);
+  return list;
+}
+
+template <class Desc>
 nixlDescList<Desc> listOf(nixl_mem_t type, nb::handle descs) {
-  if (PyIndex_Check(descs.ptr()) &&
-      !PySequence_Check(descs.ptr())) {  // a size, as Python's or numpy's integer
-    const auto size = nb::cast<size_t>(descs);
-    auto list = listWithRoom<Desc>(type, size);
-    list.resize(size);
-    return list;
+  // A size as numpy's integer, which the overload for sizes does not get.
+  if (PyIndex_Check(descs.ptr()) && !PySequence_Check(descs.ptr())) {
+    return blankList<Desc>(type, nb::cast<size_t>(descs));
   }
   if (const Buffer array(descs); array && !std::is_same_v<Desc, nixlRemoteDesc>) {
     const auto rows = array.rows<nixlBasicDesc>();
@@ -108,9 +112,7 @@ nb::class_<SharedList<Desc>> bindList(nb::module_& module, const char* name) {
   bound
       .def(
           "__init__",
-          [](Self* self, nixl_mem_t type, size_t size) {
-            new (self) Self(listOf<Desc>(type, nb::int_(size)));
-          },
+          [](Self* self, nixl_mem_t type, size_t size) { new (self) Self(blankList<Desc>(type, size)); },
           "type"_a, "init_size"_a = 0)
       .def(
           "__init__",

@@ -19,7 +19,8 @@ Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view 
                                           inQuotes(owner), describe(range))};
 }
 
-Outcome memoryFault(std::string_view copier) {
+Outcome copyAs(std::string_view copier, const PieceList& list, Stores stores) {
+  if (copyPieces(list.pieces(), stores)) return {};
   return {NIXL_ERR_BACKEND, fmt::format("agent {} could not touch memory of this request: it was freed while "
                                         "still registered, or is read-only",
                                         inQuotes(copier))};

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "memory/batch.h"
+#include "memory/copy.h"
 #include "memory/regions.h"
 
 namespace sluice {
@@ -13,9 +14,11 @@ namespace sluice {
 Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side, const OwnRegions& regions,
                         uint64_t checkedAt, std::string_view owner);
 
+// copyPieces, with a fault as the failure of the agent that copies.
+Outcome copyAs(std::string_view copier, const PieceList& list, Stores stores);
+
 // What the owner of a range tells whoever reaches for it too late.
 Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner);
-Outcome memoryFault(std::string_view copier);
 Outcome peerGone(std::string_view peer);
 Outcome canceled();
 

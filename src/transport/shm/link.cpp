@@ -52,7 +52,7 @@ bool Link::progress(Effort effort) {
   turn([&] {
     if (!isOpen()) return;
     beforeWork();
-    unblocked = receive(kMessagesPerTurn, true);
+    unblocked = receive(kMessagesPerTurn, /*peerAlive=*/true);
     if (effort == Effort::Copies) task = claim();
   });
   if (!task) return unblocked;
@@ -94,12 +94,13 @@ void Link::open(PeerProcess peer) {
   });
 }
 
-bool Link::readSocket() {
+Link::Heard Link::readSocket() {
+  bool doorbell = false;
   for (Packet packet;;) {
     const auto received = peer_.socket().receive(packet);
-    if (received != Socket::Received::Packet) return received == Socket::Received::Nothing;
+    if (received != Socket::Received::Packet) return {doorbell, received == Socket::Received::End};
     if (packet.bytes == kDoorbell) {
-      rung_ = true;
+      doorbell = true;
     } else {
       mappings_.adopt(packet);
     }
@@ -107,21 +108,19 @@ bool Link::readSocket() {
 }
 
 void Link::collectShares() {
-  rung_ = false;
-  readSocket();
   // The peer rings once for each sleep of the progress thread, which has now missed it.
-  if (rung_) host_.reactor.wake();
+  if (readSocket().doorbell) host_.reactor.wake();
 }
 
 void Link::onSocketReadable() {
   turn([&] {
-    if (isOpen() && !readSocket()) onPeerGone();
+    if (isOpen() && readSocket().hangUp) onPeerGone();
   });
 }
 
 void Link::onPeerGone() {
-  receive(kQueueBytes / kLineBytes,
-          false);  // its last notifications and results still count
+  // Its last notifications and results still count.
+  receive(kQueueBytes / kLineBytes, /*peerAlive=*/false);
   log(Level::Debug, "agent {} is gone", inQuotes(peerName_));
   close(peerGone(peerName_));
 }

@@ -100,12 +100,16 @@ class Link : public std::enable_shared_from_this<Link> {
     size_t sent;
     std::shared_ptr<Transfer> waiter;
   };
+  struct Heard {
+    bool doorbell = false;
+    bool hangUp = false;
+  };
   struct Ending {
     std::shared_ptr<Transfer> transfer;
     Outcome outcome;
   };
 
-  bool readSocket();  // false at the end of the stream
+  Heard readSocket();
   void onSocketReadable();
   void onPeerGone();
   bool receive(size_t mostMessages, bool peerAlive);
@@ -130,7 +134,6 @@ class Link : public std::enable_shared_from_this<Link> {
   std::deque<Letter> backlog_;
   uint64_t backlogBytes_ = 0;
   bool queueFull_ = false;
-  bool rung_ = false;  // readSocket() took a doorbell
   unsigned claims_ = 0;
   uint64_t ringTurnAtTick_ = 0;
   Duration ringIdleFor_{};

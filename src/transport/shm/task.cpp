@@ -9,10 +9,6 @@ namespace sluice::shm {
 
 namespace {
 
-Outcome copy(const Host& host, const PieceList& list, Stores stores) {
-  return copyPieces(list.pieces(), stores) ? Outcome{} : memoryFault(host.identity.name);
-}
-
 // Calls body() while the local side of the chunk is pinned, if it is still registered.
 template <class Body>
 Outcome whileRegistered(const Host& host, const Job& job, const Chunk& chunk, Body body) {
@@ -31,7 +27,7 @@ Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* pa
     list.add(packed, pointerTo(piece.local), piece.len);
     packed += piece.len;
   });
-  return whileRegistered(host, job, chunk, [&] { return copy(host, list, Stores::Cached); });
+  return whileRegistered(host, job, chunk, [&] { return copyAs(host.identity.name, list, Stores::Cached); });
 }
 
 Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed) {
@@ -40,7 +36,8 @@ Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::
     list.add(pointerTo(piece.local), packed, piece.len);
     packed += piece.len;
   });
-  return whileRegistered(host, job, chunk, [&] { return copy(host, list, storesFor(job.batch->bytes())); });
+  return whileRegistered(host, job, chunk,
+                         [&] { return copyAs(host.identity.name, list, storesFor(job.batch->bytes())); });
 }
 
 void Task::perform(const Host& host, const PeerProcess& peer) {
@@ -59,7 +56,7 @@ Outcome Task::pull(const Host& host, const PeerProcess& peer) {
     list.add(pointerTo(piece.local), from, piece.len);
   });
   if (pathRefused) return {NIXL_ERR_BACKEND, "a block lies outside the peer's shared memory"};
-  if (!sources.empty()) return copy(host, list, storesFor(job->batch->bytes()));
+  if (!sources.empty()) return copyAs(host.identity.name, list, storesFor(job->batch->bytes()));
 
   const int code = peer.read(list.pieces());
   if (code == 0) return {};
