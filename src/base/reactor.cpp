@@ -1,7 +1,6 @@
 #include "base/reactor.h"
 
 #include <poll.h>
-#include <sys/epoll.h>
 
 #include <array>
 
@@ -15,11 +14,19 @@ Reactor::Reactor() : epoll_(Fd::from([] { return epoll_create1(EPOLL_CLOEXEC); }
   watch(wake_.get(), [this] { wake_.reset(); });
 }
 
-void Reactor::watch(int fd, Handler handler) {
+void Reactor::control(int operation, int fd, Interest interest) {
+  epoll_event event{.events = interest, .data = {.fd = fd}};
+  if (epoll_ctl(epoll_.get(), operation, fd, &event) != 0) failSystem("watch a connection");
+}
+
+void Reactor::watch(int fd, Handler handler, Interest interest) {
   const std::lock_guard lock(mutex_);
-  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = fd}};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) failSystem("watch a connection");
+  control(EPOLL_CTL_ADD, fd, interest);
   handlers_[fd] = std::make_shared<Handler>(std::move(handler));
+}
+
+void Reactor::change(int fd, Interest interest) {
+  control(EPOLL_CTL_MOD, fd, interest);
 }
 
 void Reactor::unwatch(int fd) {
@@ -27,7 +34,7 @@ void Reactor::unwatch(int fd) {
   if (handlers_.erase(fd) != 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
-bool Reactor::dispatch(Duration timeout) {
+bool Reactor::dispatch(Duration timeout, int most) {
   // epoll_wait counts whole milliseconds, and epoll_pwait2 needs Linux 5.11.
   if (timeout > 0ns && timeout < 1ms) {
     pollfd self{.fd = epoll_.get(), .events = POLLIN, .revents = 0};
@@ -35,10 +42,9 @@ bool Reactor::dispatch(Duration timeout) {
     if (ppoll(&self, 1, &brief, nullptr) <= 0) return false;
     timeout = 0ns;
   }
-  std::array<epoll_event, 64> events;
+  std::array<epoll_event, kMostAtOnce> events;
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(std::max<Duration>(timeout, 0ns));
-  const int count =
-      epoll_wait(epoll_.get(), events.data(), events.size(), static_cast<int>(milliseconds.count()));
+  const int count = epoll_wait(epoll_.get(), events.data(), most, static_cast<int>(milliseconds.count()));
   for (int i = 0; i < count; ++i) {
     std::shared_ptr<Handler> handler;
     {

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -42,6 +43,12 @@ std::optional<std::string> configPath() {
 double within(std::string_view name, double value, double least, double most) {
   if (value >= least && value <= most) return value;
   fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a number from {} to {}", name, value, least, most);
+}
+
+unsigned whole(std::string_view name, double value) {
+  const auto count = static_cast<unsigned>(value);
+  if (count != value) fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a whole number", name, value);
+  return count;
 }
 
 }  // namespace
@@ -93,6 +100,21 @@ std::optional<double> Settings::number(const char* name, double least, double mo
   return value ? std::optional(within(name, *value, least, most)) : std::nullopt;
 }
 
+std::optional<unsigned> Settings::count(const char* name, unsigned least, unsigned most) const {
+  const auto value = number(name, least, most);
+  return value ? std::optional(whole(name, *value)) : std::nullopt;
+}
+
+NameList NameList::parse(std::string_view value) {
+  std::string text = folded(value);
+  NameList list{{}, text.starts_with('^')};
+  std::replace_if(
+      text.begin(), text.end(), [](char letter) { return letter == ',' || letter == '^'; }, ' ');
+  std::istringstream words(text);
+  for (std::string word; words >> word;) list.words.push_back(word);
+  return list;
+}
+
 bool parseFlag(std::string_view name, std::string_view value) {
   const std::string word = folded(value);
   for (const char* yes : {"y", "yes", "on", "1", "true", "enable"}) {
@@ -116,6 +138,10 @@ double parseNumber(std::string_view name, std::string_view value, double least, 
          most);
   }
   return within(name, number, least, most);
+}
+
+unsigned parseCount(std::string_view name, std::string_view value, unsigned least, unsigned most) {
+  return whole(name, parseNumber(name, value, least, most));
 }
 
 }  // namespace sluice

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sluice {
 
@@ -18,14 +19,24 @@ class Settings {
   std::optional<std::string> text(const char* name) const;
   std::optional<bool> flag(const char* name) const;
   std::optional<double> number(const char* name, double least, double most) const;
+  std::optional<unsigned> count(const char* name, unsigned least, unsigned most) const;
 
  private:
   struct File;
   std::unique_ptr<File> file_;
 };
 
+// A comma list as UCX writes them: after ^ it names what to leave out. The words are in lower case.
+struct NameList {
+  std::vector<std::string> words;
+  bool negated = false;
+
+  static NameList parse(std::string_view value);
+};
+
 // For settings and back-end parameters alike; `name` is for the error message.
 bool parseFlag(std::string_view name, std::string_view value);
 double parseNumber(std::string_view name, std::string_view value, double least, double most);
+unsigned parseCount(std::string_view name, std::string_view value, unsigned least, unsigned most);
 
 }  // namespace sluice

@@ -38,6 +38,7 @@ Identity newIdentity(std::string name) {
 Agent::Agent(std::string name, const nixlAgentConfig& config)
     : options_(Options::read(config)),
       host_{newIdentity(std::move(name)),
+            *options_.settings,
             options_.paths,
             std::make_shared<OwnRegions>(),
             mailbox_,

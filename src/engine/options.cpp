@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/cpus.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
 
@@ -14,8 +13,9 @@ Options Options::read(const nixlAgentConfig& config) {
   constexpr unsigned kMostThreadsByDefault = 8;
 
   configureLog();
-  const Settings settings;
   Options options;
+  options.settings = std::make_shared<const Settings>();
+  const Settings& settings = *options.settings;
   options.paths = PathPolicy::read(settings);
   if (const auto seconds = settings.number("SLUICE_STALL_TIMEOUT", 0.1, 1e9))
     options.stallTimeout = Seconds(*seconds);
@@ -23,11 +23,8 @@ Options Options::read(const nixlAgentConfig& config) {
     options.spin = std::chrono::microseconds(static_cast<int64_t>(*micros));
   }
   options.cpus = usableCpus();
-  const double threads =
-      settings.number("SLUICE_THREADS", 1, 256).value_or(std::min(options.cpus, kMostThreadsByDefault));
-  options.threads = static_cast<unsigned>(threads);
-  if (options.threads != threads)
-    fail(NIXL_ERR_INVALID_PARAM, "SLUICE_THREADS is {}: use a whole number", threads);
+  options.threads =
+      settings.count("SLUICE_THREADS", 1, 256).value_or(std::min(options.cpus, kMostThreadsByDefault));
 
   options.telemetry = settings.flag("NIXL_TELEMETRY_ENABLE").value_or(config.captureTelemetry);
   if (config.captureTelemetry && !options.telemetry) {

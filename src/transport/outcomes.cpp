@@ -32,6 +32,12 @@ Outcome peerGone(std::string_view peer) {
                       inQuotes(peer))};
 }
 
+Outcome noPath(std::string_view peer, std::string_view why) {
+  return {NIXL_ERR_NOT_SUPPORTED,
+          fmt::format("no path leads to agent {}: {}. Set SLUICE_TRANSPORTS=all on both ends", inQuotes(peer),
+                      why)};
+}
+
 Outcome canceled() {
   return {NIXL_ERR_CANCELED, "the request was cancelled"};
 }

@@ -20,6 +20,7 @@ Outcome copyAs(std::string_view copier, const PieceList& list, Stores stores);
 // What the owner of a range tells whoever reaches for it too late.
 Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner);
 Outcome peerGone(std::string_view peer);
+Outcome noPath(std::string_view peer, std::string_view why);
 Outcome canceled();
 
 }  // namespace sluice

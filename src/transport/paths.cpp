@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <span>
-#include <sstream>
 #include <string_view>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/text.h"
 
 namespace sluice {
 namespace {
@@ -55,16 +53,11 @@ const Name* lookUp(std::span<const Name> names, std::string_view word) {
   return found == names.end() ? nullptr : &*found;
 }
 
-// A comma list of names, or after ^ of the names to leave out.
 template <class PathsOf>
 PathPolicy parse(const char* variable, const std::string& value, PathsOf pathsOf) {
-  std::string list = folded(value);
-  const bool negated = list.starts_with('^');
-  std::replace_if(
-      list.begin(), list.end(), [](char letter) { return letter == ',' || letter == '^'; }, ' ');
-  std::istringstream words(list);
+  const auto [words, negated] = NameList::parse(value);
   PathSet named = 0;
-  for (std::string word; words >> word;) named |= pathsOf(word, negated);
+  for (const std::string& word : words) named |= pathsOf(word, negated);
   return {negated ? kAllPaths & ~named : named, fmt::format("{}={}", variable, inQuotes(value))};
 }
 

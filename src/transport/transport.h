@@ -109,6 +109,7 @@ class Crew {
 // The agent that a transport serves.
 struct Host {
   Identity identity;
+  const Settings& settings;  // for a transport to read when it is created
   PathPolicy paths;
   std::shared_ptr<OwnRegions> regions;
   std::shared_ptr<Inbox> inbox;

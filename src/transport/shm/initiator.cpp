@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "base/log.h"
+#include "transport/packing.h"
 
 namespace sluice::shm {
 namespace {
@@ -212,10 +213,7 @@ void Initiator::launch(const RequestPtr& request) {
       request->peerCheckedAt = batch.oldestStamp(kRemote);
       return now.oneSided && findSources(*request) ? pull(request) : ask(request, Service::CheckAndShare);
     case Path::None:
-      request->stop({NIXL_ERR_NOT_SUPPORTED,
-                     fmt::format("no path leads to agent {}: {}. This version has no other: set "
-                                 "SLUICE_TRANSPORTS=all on both ends",
-                                 inQuotes(peerName_), chooser_.explain(request->op, batch, choice).why)});
+      request->stop(noPath(peerName_, chooser_.explain(request->op, batch, choice).why));
       return settle(*request);
   }
 }
@@ -361,9 +359,7 @@ void Initiator::onResult(Reader& payload) {
     request->stop(unpack(host_, *request, batch.whole(), bytes));
   } else if (request->pulled()) {
     // The peer read our memory unasked, so it must have been registered until now.
-    const RegionMap::Pin pin = host_.regions->pin();
-    request->stop(stillRegistered(batch, batch.whole(), kLocal, *host_.regions, request->checkedAt,
-                                  host_.identity.name));
+    request->stop(stayedRegistered(host_, *request));
   }
   request->cursor.passed = batch.bytes();
   settle(*request);

@@ -300,10 +300,6 @@ void Link::commit(const Task& task) {
 
 // The end of a turn
 
-void Link::finishLater(std::shared_ptr<Transfer> transfer, const Outcome& outcome) {
-  if (transfer) endings_.push_back({std::move(transfer), outcome});
-}
-
 void Link::endTurn(std::unique_lock<Mutex>& lock) {
   pending_.store(sendPending_ | (packing_.empty() ? 0U : kToPack) | (pulling_.empty() ? 0U : kToPull),
                  std::memory_order_relaxed);
@@ -312,12 +308,11 @@ void Link::endTurn(std::unique_lock<Mutex>& lock) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (std::exchange(madeRoom_, false) && reader_.takeStarved()) wakePeer();
   const Attention events = std::exchange(peerEvents_, 0);
-  const std::vector<Ending> endings = std::move(endings_);
-  endings_.clear();
+  const Endings endings = std::exchange(endings_, {});
   lock.unlock();
 
   if (events != 0 && isOpen()) ringDoorbell(events);
-  for (const Ending& ending : endings) ending.transfer->finish(ending.outcome);
+  endings.finishAll();
 }
 
 void Link::ringDoorbell(Attention events) {

@@ -13,6 +13,7 @@
 
 #include "base/codec.h"
 #include "base/sync.h"
+#include "transport/endings.h"
 #include "transport/shm/mappings.h"
 #include "transport/shm/message_queue.h"
 #include "transport/shm/peer_process.h"
@@ -79,7 +80,9 @@ class Link : public std::enable_shared_from_this<Link> {
   uint64_t backlogBytes() const { return backlogBytes_; }
   bool notificationsWaiting() const;
 
-  void finishLater(std::shared_ptr<Transfer> transfer, const Outcome& outcome);
+  void finishLater(std::shared_ptr<Transfer> transfer, const Outcome& outcome) {
+    endings_.add(std::move(transfer), outcome);
+  }
   void wakePeer() { peerEvents_ |= end_ == kInitiator ? kRequests : kReplies; }
 
   const Host& host_;
@@ -103,10 +106,6 @@ class Link : public std::enable_shared_from_this<Link> {
   struct Heard {
     bool doorbell = false;
     bool hangUp = false;
-  };
-  struct Ending {
-    std::shared_ptr<Transfer> transfer;
-    Outcome outcome;
   };
 
   Heard readSocket();
@@ -139,7 +138,7 @@ class Link : public std::enable_shared_from_this<Link> {
   Duration ringIdleFor_{};
 
   // What this turn leaves for its end.
-  std::vector<Ending> endings_;
+  Endings endings_;
   Attention peerEvents_ = 0;
   bool madeRoom_ = false;
 

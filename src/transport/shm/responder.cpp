@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "memory/pages.h"
+#include "transport/packing.h"
 
 namespace sluice::shm {
 namespace {
@@ -134,17 +135,9 @@ void Responder::onSegments(const RequestHead& head, Reader& payload) {
 void Responder::extend(Served& job, const RequestHead& head, Reader& payload) {
   payload.require(job.growing && head.segments > 0 && head.segments <= job.segmentsLeft);
   job.segmentsLeft -= head.segments;
-  const OwnRegions& regions = *host_.regions;
-  const RegionMap::Pin pin = regions.pin();
-  OwnRegions::Gate gate(regions);
   // A message holds one of the initiator's groups at most, so it has one allocation on each side.
-  job.growing->beginGroup({head.device, head.stamp, 0}, {});
-  for (size_t i = 0; i < head.segments; ++i) {
-    const Segment segment = readSegment(payload);
-    const Range range{segment.local, segment.len, head.device};
-    if (!gate.admits(range, head.stamp)) return job.stop(refusal(range, regions, host_.identity.name));
-    job.growing->append(segment);
-  }
+  job.stop(admitGroup(host_, *job.growing, {head.device, head.stamp, 0}, head.segments,
+                      [&] { return readSegment(payload); }));
 }
 
 void Responder::begin(const std::shared_ptr<Served>& job) {

@@ -3,7 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "transport/shm/acceptor.h"
+#include "base/network_scope.h"
+#include "transport/acceptor.h"
 #include "transport/shm/initiator.h"
 #include "transport/shm/responder.h"
 
@@ -20,8 +21,8 @@ class ShmTransport final : public Transport {
         bulletin_(*reinterpret_cast<Bulletin*>(bulletinMemory_.data())) {
     bulletinMemory_.keepFromChildren();
     bulletin_.nonce = randomToken();
-    acceptor_.emplace(host, bulletinMemory_,
-                      [this](Answering::Joined joined) { add(Responder::create(host_, std::move(joined))); });
+    acceptor_.emplace(host.reactor, Socket::listen(host.identity.instance),
+                      [this](Fd socket) { return std::make_unique<Caller>(*this, std::move(socket)); });
   }
 
   std::string address() const override { return std::string(bytesOf(kWireVersion)) + scope_; }
@@ -82,6 +83,16 @@ class ShmTransport final : public Transport {
   }
 
  private:
+  struct Caller final : Acceptor::Caller {
+    Caller(ShmTransport& owner, Fd socket)
+        : transport(owner), handshake(Socket(std::move(socket)), owner.host_.identity.key) {}
+    bool advance() override { return (joined = handshake.advance(transport.bulletinMemory_)).has_value(); }
+    void admit() override { transport.add(Responder::create(transport.host_, std::move(*joined))); }
+
+    ShmTransport& transport;
+    Answering handshake;
+    std::optional<Answering::Joined> joined;
+  };
   using Links = std::vector<std::shared_ptr<Link>>;
 
   std::shared_ptr<const Links> links() const {
@@ -113,7 +124,7 @@ class ShmTransport final : public Transport {
   }
 
   const Host& host_;
-  const std::string scope_ = socketScope();
+  const std::string scope_ = networkScope();
   SharedMemory bulletinMemory_;
   Bulletin& bulletin_;
   mutable Mutex mutex_;

@@ -1,12 +1,10 @@
 #include "transport/shm/socket.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <cerrno>
 #include <cstring>
-#include <fstream>
 
 #include "base/error.h"
 
@@ -47,13 +45,13 @@ Fd newSocket() {
 
 }  // namespace
 
-Socket Socket::listen(uint64_t instance) {
+Fd Socket::listen(uint64_t instance) {
   Fd fd = newSocket();
   const Address address(instance);
   if (!fd || bind(fd.get(), address.get(), address.length) != 0 || ::listen(fd.get(), SOMAXCONN) != 0) {
     failSystem("listen for peers on this host");
   }
-  return Socket(std::move(fd));
+  return fd;
 }
 
 Socket Socket::connect(uint64_t instance) {
@@ -64,10 +62,6 @@ Socket Socket::connect(uint64_t instance) {
   fd = {};
   errno = cause;
   return {};
-}
-
-Socket Socket::accept() const {
-  return Socket(Fd::from([&] { return accept4(fd(), nullptr, nullptr, kFlags); }));
 }
 
 bool Socket::send(std::string_view bytes, std::initializer_list<int> files) const {
@@ -114,14 +108,6 @@ pid_t Socket::peerPid() const {
   socklen_t size = sizeof peer;
   getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
   return peer.pid;
-}
-
-std::string socketScope() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  struct stat network {};
-  stat("/proc/thread-self/ns/net", &network);
-  return fmt::format("{}/{}", boot, network.st_ino);
 }
 
 }  // namespace sluice::shm

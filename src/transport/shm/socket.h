@@ -21,11 +21,11 @@ struct Packet {
 class Socket {
  public:
   Socket() = default;
+  explicit Socket(Fd fd) : fd_(std::move(fd)) {}
 
-  static Socket listen(uint64_t instance);
-  // Both give an empty Socket and leave the cause in errno.
+  static Fd listen(uint64_t instance);
+  // Gives an empty Socket on failure, and leaves the cause in errno.
   static Socket connect(uint64_t instance);
-  Socket accept() const;
 
   // False if the socket is full or closed.
   bool send(std::string_view bytes, std::initializer_list<int> files = {}) const;
@@ -39,11 +39,7 @@ class Socket {
   explicit operator bool() const { return static_cast<bool>(fd_); }
 
  private:
-  explicit Socket(Fd fd) : fd_(std::move(fd)) {}
   Fd fd_;
 };
-
-// Equal for processes that see the same abstract sockets: the boot and the network namespace.
-std::string socketScope();
 
 }  // namespace sluice::shm

@@ -4,41 +4,9 @@
 
 #include "memory/copy.h"
 #include "memory/pages.h"
+#include "transport/packing.h"
 
 namespace sluice::shm {
-
-namespace {
-
-// Calls body() while the local side of the chunk is pinned, if it is still registered.
-template <class Body>
-Outcome whileRegistered(const Host& host, const Job& job, const Chunk& chunk, Body body) {
-  expectCopy(chunk);
-  const RegionMap::Pin pin = host.regions->pin();
-  const Outcome outcome =
-      stillRegistered(*job.batch, chunk, kLocal, *host.regions, job.checkedAt, host.identity.name);
-  return outcome.ok() ? body() : outcome;
-}
-
-}  // namespace
-
-Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* packed) {
-  PieceList list;
-  job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
-    list.add(packed, pointerTo(piece.local), piece.len);
-    packed += piece.len;
-  });
-  return whileRegistered(host, job, chunk, [&] { return copyAs(host.identity.name, list, Stores::Cached); });
-}
-
-Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed) {
-  PieceList list;
-  job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
-    list.add(pointerTo(piece.local), packed, piece.len);
-    packed += piece.len;
-  });
-  return whileRegistered(host, job, chunk,
-                         [&] { return copyAs(host.identity.name, list, storesFor(job.batch->bytes())); });
-}
 
 void Task::perform(const Host& host, const PeerProcess& peer) {
   outcome = kind == Kind::Pack     ? pack(host, *job, chunk, slot)

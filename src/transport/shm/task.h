@@ -37,8 +37,4 @@ struct Task {
   Outcome pull(const Host& host, const PeerProcess& peer);
 };
 
-// Copies the local side of a chunk to or from contiguous bytes.
-Outcome pack(const Host& host, const Job& job, const Chunk& chunk, std::byte* packed);
-Outcome unpack(const Host& host, const Job& job, const Chunk& chunk, const std::byte* packed);
-
 }  // namespace sluice::shm

@@ -1,0 +1,33 @@
+#include "transport/packing.h"
+
+#include "memory/copy.h"
+#include "memory/pages.h"
+
+namespace sluice {
+
+Outcome pack(const Host& host, const CopyJob& job, const Chunk& chunk, std::byte* packed) {
+  PieceList list;
+  job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
+    list.add(packed, pointerTo(piece.local), piece.len);
+    packed += piece.len;
+  });
+  return whileRegistered(host, job, chunk, [&] { return copyAs(host.identity.name, list, Stores::Cached); });
+}
+
+Outcome unpack(const Host& host, const CopyJob& job, const Chunk& chunk, const std::byte* packed) {
+  PieceList list;
+  job.batch->forEachPiece(chunk, [&](const Segment& piece, size_t) {
+    list.add(pointerTo(piece.local), packed, piece.len);
+    packed += piece.len;
+  });
+  return whileRegistered(host, job, chunk,
+                         [&] { return copyAs(host.identity.name, list, storesFor(job.batch->bytes())); });
+}
+
+Outcome stayedRegistered(const Host& host, const CopyJob& job) {
+  const RegionMap::Pin pin = host.regions->pin();
+  return stillRegistered(*job.batch, job.batch->whole(), kLocal, *host.regions, job.checkedAt,
+                         host.identity.name);
+}
+
+}  // namespace sluice
