@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "support/network.h"
 #include "support/process.h"
 
 namespace sluice::test {
@@ -14,12 +15,14 @@ namespace {
 
 constexpr uint64_t kPool = kGiB;  // far larger than any cache, as a KV pool is
 
+std::vector<std::string> farWrapper;  // with --tcp, it starts a process on another host
+
 struct Pair {
   Process far;
   Node near;
 
   Pair(uint64_t poolBytes, bool allocated)
-      : far({.poolBytes = poolBytes, .allocated = allocated, .wrapper = {}}),
+      : far({.poolBytes = poolBytes, .allocated = allocated, .wrapper = farWrapper}),
         near("near", poolBytes, allocated, 1) {
     near.load(far.metadata());
     require(near.move(NIXL_READ, far.address(), {{0, 0, poolBytes}}));
@@ -214,6 +217,12 @@ BENCHMARK_CAPTURE(blocks, writeAllocated, NIXL_WRITE, true)->Apply(shapes);
 int main(int argc, char** argv) {
   sluice::test::Process::serveIfStarted(argc, argv);
   benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  std::optional<sluice::test::TwoHosts> hosts;
+  if (argc == 2 && std::string_view(argv[1]) == "--tcp") {
+    sluice::test::becomeRootOfOwnNamespaces();
+    sluice::test::farWrapper = hosts.emplace().there.wrapper();
+  } else if (benchmark::ReportUnrecognizedArguments(argc, argv)) {
+    return 1;
+  }
   benchmark::RunSpecifiedBenchmarks();
 }

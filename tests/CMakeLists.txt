@@ -1,11 +1,11 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_library(sluice_test_support STATIC support/node.cpp support/process.cpp)
+add_library(sluice_test_support STATIC support/network.cpp support/node.cpp support/process.cpp)
 target_include_directories(sluice_test_support PUBLIC .)
 target_link_libraries(sluice_test_support PUBLIC sluice_core)
 
-file(GLOB test_sources CONFIGURE_DEPENDS conformance/*.cpp unit/*.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS conformance/*.cpp tcp/*.cpp unit/*.cpp)
 add_executable(sluice_tests support/main.cpp ${test_sources})
 target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core GTest::gmock)
 # Tests spend their time in the library, and their build in GoogleTest's headers.

@@ -4,9 +4,8 @@
 
 namespace sluice {
 
-void backOff(Duration waited) {
-  constexpr Duration kAnswerTime = 3us;
-  if (waited < kAnswerTime) return relaxCpu();
+void backOff(Duration waited, Duration answerTime) {
+  if (waited < answerTime) return relaxCpu();
   expectLongWork();
   sched_yield();
 }

@@ -34,9 +34,12 @@ inline void relaxCpu() {
 #endif
 }
 
+// Within this a running thread of the same host answers.
+inline constexpr Duration kLocalAnswerTime = 3us;
+
 // One turn of a wait that has lasted `waited`. Past the time in which a running peer answers, it yields,
-// because the peer may need this very core.
-void backOff(Duration waited);
+// because the peer may need this very core. Yielding sooner would keep the two on one core.
+void backOff(Duration waited, Duration answerTime = kLocalAnswerTime);
 
 // For short critical sections: inlined, and it spins a little before it sleeps.
 class Mutex {

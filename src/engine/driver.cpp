@@ -76,7 +76,7 @@ void Driver::work() {
       reactor_.dispatch(0s);
       tickIfDue(now);
     }
-    if (!worked) backOff(now - lastWork);
+    if (!worked) idle(now - lastWork);
   }
 }
 
@@ -118,6 +118,10 @@ void Driver::tickIfDue(Instant now) {
 
 bool Driver::callerPolls(Instant now) const {
   return now - lastLoopPoll_.load(std::memory_order_relaxed) < kLoopOver;
+}
+
+void Driver::idle(Duration waited) const {
+  backOff(waited, options_.cpus > 1 ? transports_.answerTime() : kLocalAnswerTime);
 }
 
 // Callers
@@ -188,7 +192,7 @@ void Driver::poll(const Awaited& awaited) {
     mine.lastPoll = mine.lastWork = Clock::now();
     ensureProgress();
   } else if (inLoop && now - mine.lastWork > 1us) {
-    backOff(now - mine.lastWork);
+    idle(now - mine.lastWork);
     mine.lastPoll = Clock::now();
   }
 }
@@ -201,7 +205,7 @@ bool Driver::wait(const Awaited& awaited, Instant deadline) {
     } else if (now - lastWork > options_.spin || awaited.needsOtherCores()) {
       break;
     } else {
-      backOff(now - lastWork);
+      idle(now - lastWork);
     }
     if (now >= deadline) break;
   }

@@ -72,6 +72,7 @@ class Driver {
   void enter(State state, Attention events);
   void tickIfDue(Instant now);
   bool callerPolls(Instant now) const;
+  void idle(Duration waited) const;
   void awaitAnswer(const Awaited& request, Instant began);
   bool workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop);
 

@@ -1,11 +1,14 @@
 #include "engine/peers.h"
 
+#include <algorithm>
+
 #include "transport/outcomes.h"
 
 namespace sluice {
 namespace {
 
 constexpr Duration kKeepUnusedConnection = 5s;
+constexpr size_t kRememberedEnds = 1024;
 
 [[noreturn]] void failUnknown(std::string_view name) {
   fail(NIXL_ERR_NOT_FOUND, "agent {} is unknown: load its metadata first", inQuotes(name));
@@ -38,6 +41,7 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
            "this partial metadata of agent {} lacks connection data: load some that has it first",
            inQuotes(name));
     }
+    if (found != connections_.end()) noteEnded(instance);
     found =
         connections_.insert_or_assign(instance, Connection{transports_.connect(instance, name, *contact), {}})
             .first;
@@ -49,6 +53,11 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
   return peer;
 }
 
+void Peers::noteEnded(uint64_t instance) {
+  if (ended_.size() == kRememberedEnds) ended_.pop_front();
+  ended_.push_back(instance);
+}
+
 void Peers::load(const Metadata& metadata) {
   if (metadata.instance == host_.identity.instance) {
     fail(NIXL_ERR_INVALID_PARAM,
@@ -57,7 +66,8 @@ void Peers::load(const Metadata& metadata) {
   std::unique_lock lock(mutex_);
   auto peer = attach(metadata.instance, metadata.name, metadata.contact);
   if (const auto current = byName_.find(metadata.name);
-      current != byName_.end() && peer->gone() && !current->second->gone()) {
+      current != byName_.end() && current->second != peer && !current->second->gone() &&
+      (peer->gone() || std::count(ended_.begin(), ended_.end(), metadata.instance) != 0)) {
     fail(NIXL_ERR_REMOTE_DISCONNECT,
          "this metadata is of an earlier agent {}, which has ended; the live one stays loaded",
          inQuotes(metadata.name));
@@ -141,6 +151,7 @@ void Peers::tick(Duration elapsed) {
         if (health.sending || health.moving) connection.unusedFor = {};
       }
       if (connection.channel->lost() || connection.unusedFor > kKeepUnusedConnection) {
+        if (connection.channel->lost()) noteEnded(next->first);
         ended.push_back(std::move(connection));
         next = connections_.erase(next);
       } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <memory>
 #include <string>
@@ -70,6 +71,7 @@ class Peers {
 
   std::shared_ptr<Peer> attach(uint64_t instance, const std::string& name,
                                const std::optional<Contact>& contact);
+  void noteEnded(uint64_t instance);
   std::shared_ptr<Peer> lookUp(std::string_view name);
 
   const Host& host_;
@@ -77,6 +79,7 @@ class Peers {
   mutable Mutex mutex_;
   std::unordered_map<uint64_t, Connection> connections_;  // by instance
   std::map<std::string, std::shared_ptr<Peer>, std::less<>> byName_;
+  std::deque<uint64_t> ended_;  // the latest instances that were seen to end
   std::shared_ptr<Peer> self_;
   std::atomic<const Peer*> selfAddress_{nullptr};
 };

@@ -66,14 +66,16 @@ bool Request::watchForStall(Duration elapsed, Seconds limit) {
   const std::lock_guard lock(mutex_);
   if (posting_->done()) return watched_ = false;
   const auto channel = peer_->channelIfAny();
-  const uint64_t pulse = channel ? channel->health().pulse : 0;
-  const bool moved = std::exchange(peerPulse_, pulse) != pulse || posting_->awaits == Transfer::Awaits::Us;
+  const Channel::Health health = channel ? channel->health() : Channel::Health{};
+  const bool moved =
+      std::exchange(peerPulse_, health.pulse) != health.pulse || posting_->awaits == Transfer::Awaits::Us;
   stalledFor_ = moved ? 0s : stalledFor_ + elapsed;
   if (stalledFor_ >= limit) {
     posting_->abandon({NIXL_ERR_REMOTE_DISCONNECT,
                        fmt::format("agent {} has made no progress for {} s (SLUICE_STALL_TIMEOUT); its "
-                                   "metadata stays loaded, so post again once it is back",
-                                   inQuotes(peer_->name()), limit.count())});
+                                   "metadata stays loaded, so post again once it is back{}{}",
+                                   inQuotes(peer_->name()), limit.count(),
+                                   health.trouble.empty() ? "" : ". Cause: ", health.trouble)});
   }
   return true;
 }

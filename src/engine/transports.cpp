@@ -4,12 +4,13 @@
 
 #include "transport/local/local_transport.h"
 #include "transport/shm/shm_transport.h"
+#include "transport/tcp/tcp_transport.h"
 
 namespace sluice {
 
 void Transports::create(const Host& host) {
   host_ = &host;
-  for (const TransportModule* module : {&kLocalTransport, &kShmTransport}) {
+  for (const TransportModule* module : {&kLocalTransport, &kShmTransport, &kTcpTransport}) {
     entries_.push_back({module->name, module->create(host)});
   }
 }
@@ -30,14 +31,19 @@ std::shared_ptr<Channel> Transports::connect(uint64_t instance, const std::strin
       return channel;
   }
   fail(NIXL_ERR_NOT_SUPPORTED,
-       "agent {} is on another host or in another network namespace, and this version has no path between "
-       "those",
+       "agent {} offers no transport that reaches it from here: run one version of Sluice on both ends",
        inQuotes(name));
 }
 
 bool Transports::hasWork() const {
   return std::any_of(entries_.begin(), entries_.end(),
                      [](const Entry& entry) { return entry.transport->hasWork(); });
+}
+
+Duration Transports::answerTime() const {
+  Duration longest{};
+  for (const Entry& entry : entries_) longest = std::max(longest, entry.transport->answerTime());
+  return longest;
 }
 
 }  // namespace sluice

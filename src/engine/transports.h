@@ -23,6 +23,7 @@ class Transports {
     return worked;
   }
   bool hasWork() const;
+  Duration answerTime() const;
 
   template <class... Params, class... Args>
   void tellAll(void (Transport::*method)(Params...), Args... args) const {

@@ -13,6 +13,7 @@ class Endings {
   void add(std::shared_ptr<Transfer> transfer, const Outcome& outcome) {
     if (transfer) list_.emplace_back(std::move(transfer), outcome);
   }
+  bool empty() const { return list_.empty(); }
   void finishAll() const {
     for (const auto& [transfer, outcome] : list_) transfer->finish(outcome);
   }

@@ -42,4 +42,10 @@ Outcome canceled() {
   return {NIXL_ERR_CANCELED, "the request was cancelled"};
 }
 
+void requireVersion(std::string_view peer, uint32_t theirs, uint32_t ours) {
+  if (theirs == ours) return;
+  fail(NIXL_ERR_MISMATCH, "agent {} speaks protocol {} and this Sluice {}: run one version on both ends",
+       inQuotes(peer), theirs, ours);
+}
+
 }  // namespace sluice

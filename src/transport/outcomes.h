@@ -23,4 +23,6 @@ Outcome peerGone(std::string_view peer);
 Outcome noPath(std::string_view peer, std::string_view why);
 Outcome canceled();
 
+void requireVersion(std::string_view peer, uint32_t theirs, uint32_t ours);
+
 }  // namespace sluice

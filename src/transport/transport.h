@@ -74,9 +74,10 @@ class Channel {
   virtual Route explain(nixl_xfer_op_t op, const Batch& batch, uint32_t route) = 0;
 
   struct Health {
-    uint64_t pulse;  // changes whenever the peer gets work done
-    bool sending;    // notifications have yet to leave
-    bool moving;     // transfers have yet to finish
+    uint64_t pulse;       // changes whenever the peer gets work done
+    bool sending;         // notifications have yet to leave
+    bool moving;          // transfers have yet to finish
+    std::string trouble;  // what is known to hold them up
   };
   virtual Health health() = 0;
   virtual bool lost() const = 0;  // for good: the peer is gone
@@ -140,6 +141,8 @@ class Transport {
   // Does some tens of microseconds of work, if there is any, and says whether there was.
   virtual bool progress(Effort effort) = 0;
   virtual bool hasWork() const = 0;
+  // Within how long its running peers answer.
+  virtual Duration answerTime() const { return kLocalAnswerTime; }
   virtual void attend(Attention /*events*/) {}
   // Housekeeping, on the progress thread. `elapsed` leaves out time in which this process was stopped.
   virtual void tick(Duration /*elapsed*/) {}

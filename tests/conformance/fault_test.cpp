@@ -67,7 +67,9 @@ TEST_P(Conformance, MetadataOfADeadPeerLoadsAndThenFails) {
   brief.kill();
   near->load(metadata);
   EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}), NIXL_ERR_REMOTE_DISCONNECT);
-  EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}), NIXL_ERR_NOT_FOUND);
+  // A refusal over TCP may be a firewall's, so there the metadata stays.
+  EXPECT_EQ(near->move(NIXL_READ, brief.address(), {{0, 0, 8}}),
+            GetParam().tcp() ? NIXL_ERR_REMOTE_DISCONNECT : NIXL_ERR_NOT_FOUND);
 }
 
 TEST_P(TwoProcesses, AFrozenPeerFailsItsRequestsAndWorksAgainLater) {
@@ -95,7 +97,15 @@ TEST_P(TwoProcesses, AFrozenPeerFailsItsRequestsAndWorksAgainLater) {
 TEST_P(Conformance, LateMetadataOfADeadInstanceDoesNotDisplaceItsSuccessor) {
   Process predecessor(spec("far"));
   const std::string late = predecessor.metadata();
-  predecessor.kill();
+  if (GetParam().tcp()) {  // where loading cannot tell that an agent has died unless it saw that happen
+    near->load(late);
+    require(near->move(NIXL_READ, predecessor.address(), {{0, 0, 8}}));
+    predecessor.kill();
+    ASSERT_LT(near->move(NIXL_READ, predecessor.address(), {{0, 0, 8}}), NIXL_SUCCESS);
+    near->load(far->metadata());
+  } else {
+    predecessor.kill();
+  }
   std::string name;
   EXPECT_EQ(agent().loadRemoteMD(late, name), NIXL_ERR_REMOTE_DISCONNECT);
   EXPECT_EQ(near->move(NIXL_READ, target(), {{0, 0, 8}}), NIXL_SUCCESS);
@@ -150,11 +160,12 @@ TEST_P(TwoProcesses, SurvivorsFreeWhatTheyHeldForADeadPeer) {
       near->metadata());
   EXPECT_GT(mappingsAndDescriptors(), before);
   const std::string socket = fmt::format("@sluice-{:016x}", Metadata::decode(doomed.metadata()).instance);
-  EXPECT_GT(linesWith("/proc/net/unix", socket), 0);
+  const std::string socketsThere = fmt::format("/proc/{}/net/unix", far->pid());
+  EXPECT_GT(linesWith(socketsThere.c_str(), socket), 0);
 
   doomed.kill();
   EXPECT_TRUE(eventually([&] { return mappingsAndDescriptors() == before; }));
-  EXPECT_EQ(linesWith("/proc/net/unix", socket), 0);
+  EXPECT_EQ(linesWith(socketsThere.c_str(), socket), 0);
   EXPECT_EQ(linesWith("/proc/self/maps", "/dev/shm"), 0);
 }
 

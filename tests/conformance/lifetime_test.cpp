@@ -132,6 +132,7 @@ TEST_P(TwoProcesses, AForkedChildDoesNotHideItsParentsDeath) {
 }
 
 TEST_P(TwoProcesses, ADeathShowsEvenWhileThePeersSocketsStayOpen) {
+  if (GetParam().tcp()) GTEST_SKIP() << "over TCP only the sockets can tell";
   // As they do while a large process is torn down. Here a child that skipped the fork handlers holds them.
   std::this_thread::sleep_for(500ms);
   const auto holder = far->call([](Node&) {

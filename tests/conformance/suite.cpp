@@ -8,6 +8,7 @@ constexpr Wiring kDefault{"Default", "ring", nullptr, nullptr, false, false};
 constexpr Wiring kRing{"RingOnSixThreads", "ring", "shm", "6", false, false};
 constexpr Wiring kCma{"Cma", "cma", "cma", nullptr, false, false};
 constexpr Wiring kMapped{"Mapped", "mapped", nullptr, nullptr, true, false};
+constexpr Wiring kForcedTcp{"TcpOnSixThreads", "tcp", "tcp", "6", false, false};
 
 std::string labelOf(const testing::TestParamInfo<Wiring>& info) {
   return info.param.label;
@@ -15,9 +16,10 @@ std::string labelOf(const testing::TestParamInfo<Wiring>& info) {
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(Paths, Conformance, testing::Values(kLocal, kDefault, kRing, kCma, kMapped),
-                         labelOf);
-INSTANTIATE_TEST_SUITE_P(Paths, TwoProcesses, testing::Values(kDefault, kRing, kCma, kMapped), labelOf);
+INSTANTIATE_TEST_SUITE_P(Paths, Conformance,
+                         testing::Values(kLocal, kDefault, kRing, kCma, kMapped, kTcp, kForcedTcp), labelOf);
+INSTANTIATE_TEST_SUITE_P(Paths, TwoProcesses,
+                         testing::Values(kDefault, kRing, kCma, kMapped, kTcp, kForcedTcp), labelOf);
 
 NodeSpec Conformance::spec(const std::string& name, uint64_t seed) const {
   NodeSpec made;
@@ -26,7 +28,16 @@ NodeSpec Conformance::spec(const std::string& name, uint64_t seed) const {
   made.allocated = GetParam().allocated;
   made.seed = seed;
   made.inThisProcess = GetParam().oneProcess;
+  if (hosts) made.wrapper = hosts->there.wrapper();
   return made;
+}
+
+void Conformance::SetUp() {
+  if (GetParam().twoHosts) {
+    SKIP_WITHOUT_NAMESPACES();
+    hosts.emplace();
+  }
+  start();
 }
 
 void Conformance::start() {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <thread>
 
+#include "support/network.h"
 #include "support/process.h"
 
 namespace sluice::test {
@@ -23,6 +24,10 @@ inline constexpr bool kThreadSanitizer = true;
 inline constexpr bool kThreadSanitizer = false;
 #endif
 
+// CI never skips.
+#define SKIP_WITHOUT_NAMESPACES() \
+  if (!mayMakeHosts() && !std::getenv("CI")) GTEST_SKIP() << "this user may not create namespaces"
+
 // How to make two agents use one path.
 struct Wiring {
   const char* label;
@@ -31,7 +36,12 @@ struct Wiring {
   const char* threads;     // SLUICE_THREADS, or null
   bool allocated;
   bool oneProcess;
+  bool twoHosts = false;
+
+  bool tcp() const { return path == std::string_view("tcp"); }
 };
+
+inline constexpr Wiring kTcp{"TcpAcrossHosts", "tcp", nullptr, nullptr, false, false, true};
 
 inline void PrintTo(const Wiring& wiring, std::ostream* out) {
   *out << wiring.label;
@@ -47,7 +57,7 @@ inline constexpr std::array<uint64_t, 3> kSizes{64, 100 * kKiB, kPool};
 // `near` is in this process and has loaded the metadata of `far`, but not the other way round.
 class Conformance : public testing::TestWithParam<Wiring> {
  protected:
-  void SetUp() override { start(); }
+  void SetUp() override;
   void start();
   NodeSpec spec(const std::string& name, uint64_t seed = kFarSeed) const;
 
@@ -64,6 +74,7 @@ class Conformance : public testing::TestWithParam<Wiring> {
 
   ScopedVariable transports{"SLUICE_TRANSPORTS", GetParam().transports};
   ScopedVariable threads{"SLUICE_THREADS", GetParam().threads};
+  std::optional<TwoHosts> hosts;
   std::unique_ptr<Process> far;
   std::unique_ptr<Node> near;
 };

@@ -37,7 +37,7 @@ def test_the_demo_reports_both_kinds_of_memory_and_memcpy():
     [
         (["--tokens", "0"], {}, "above 0"),
         (["--tokens", "9" * 30], {}, "lower --tokens"),
-        (["--tokens", "16"], {"SLUICE_TRANSPORTS": "tcp"}, "rules it out"),
+        (["--tokens", "16"], {"SLUICE_TRANSPORTS": "local"}, "rules it out"),
         (["--tokens", "16"], {"SLUICE_THREADS": "lots"}, "SLUICE_THREADS"),
     ],
 )

@@ -177,9 +177,9 @@ def test_a_killed_peer_raises_and_is_forgotten(near, far):
     assert not near.agent.check_remote_metadata("far")
 
 
-def test_a_peer_in_another_network_namespace_is_refused_with_the_cause(near, loopback_only):
+def test_a_peer_with_no_address_but_loopback_is_refused_with_the_cause(near, loopback_only):
     source = "import nixl; print(nixl.nixl_agent('pod').get_agent_metadata().hex())"
-    with pytest.raises(raw.nixlNotSupportedError, match="another network namespace"):
+    with pytest.raises(raw.nixlNotSupportedError, match="no address that this host can dial"):
         near.agent.add_remote_agent(bytes.fromhex(run_python(source, prefix=loopback_only)))
 
 

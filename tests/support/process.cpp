@@ -70,7 +70,8 @@ void Process::serveIfStarted(int argc, char** argv) {
   // Under Yama, test processes could otherwise read only their own children.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   const std::vector<std::string> args(argv, argv + argc);
-  if (args.size() != 7 || args[1] != kServeFlag) return;
+  if (args.size() != 8 || args[1] != kServeFlag) return;
+  if (args[7] == "1" && setuid(kOtherUser) != 0) failSystem("change the user");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (args[6] == "1") forbidCma();
   {
@@ -97,9 +98,10 @@ Process::Process(const NodeSpec& spec) {
 
 void Process::spawn(const NodeSpec& spec) {
   std::vector<std::string> args = spec.wrapper;
-  args.insert(args.end(), {std::filesystem::read_symlink("/proc/self/exe"), std::string(kServeFlag),
-                           spec.name, std::to_string(spec.poolBytes), spec.allocated ? "1" : "0",
-                           std::to_string(spec.seed), spec.forbidCma ? "1" : "0"});
+  args.insert(args.end(),
+              {std::filesystem::read_symlink("/proc/self/exe"), std::string(kServeFlag), spec.name,
+               std::to_string(spec.poolBytes), spec.allocated ? "1" : "0", std::to_string(spec.seed),
+               spec.forbidCma ? "1" : "0", spec.otherUser ? "1" : "0"});
   std::vector<char*> argv(args.size() + 1);
   std::transform(args.begin(), args.end(), argv.begin(), [](std::string& arg) { return arg.data(); });
 

@@ -16,6 +16,8 @@
 
 namespace sluice::test {
 
+inline constexpr uid_t kOtherUser = 65534;
+
 struct NodeSpec {
   std::string name = "far";
   uint64_t poolBytes = 32 * kMiB;
@@ -23,6 +25,7 @@ struct NodeSpec {
   uint64_t seed = 2;
   bool inThisProcess = false;
   bool forbidCma = false;            // with seccomp
+  bool otherUser = false;            // kOtherUser
   std::vector<std::string> wrapper;  // a command to run it under
 };
 

@@ -49,9 +49,7 @@ TEST(Sandbox, WithProcessVmReadvForbiddenTheRingAndMappingsWork) {
 }
 
 TEST(Sandbox, InSeparatePidNamespacesTheRingAndMappingsWork) {
-  if (std::system("unshare --map-root-user --pid --fork --mount-proc true") != 0 && !std::getenv("CI")) {
-    GTEST_SKIP() << "this user may not create namespaces";
-  }
+  SKIP_WITHOUT_NAMESPACES();
   NodeSpec spec;
   spec.wrapper = {"unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc", "--ipc"};
   EXPECT_THAT(exchange(spec), testing::MatchesRegex("ring: .*pid namespace.*\nring: .*pid namespace.*"));
@@ -67,11 +65,11 @@ TEST(Sandbox, OneCoreIsEnough) {
 
 TEST(Sandbox, WithNoPathLeftTheErrorNamesTheSetting) {
   Process far(NodeSpec{});
-  const ScopedVariable transports("SLUICE_TRANSPORTS", "tcp");
+  const ScopedVariable transports("SLUICE_TRANSPORTS", "local");
   const Node near("near", kMiB, false, kNearSeed);
   near.load(far.metadata());
   EXPECT_EQ(near.move(NIXL_READ, far.address(), {{0, 0, 8}}), NIXL_ERR_NOT_SUPPORTED);
-  EXPECT_THAT(lastError(), HasSubstr("SLUICE_TRANSPORTS='tcp' rules it out"));
+  EXPECT_THAT(lastError(), HasSubstr("SLUICE_TRANSPORTS='local' rules it out"));
   require(near.agent().genNotif("far", "still heard"));
   EXPECT_EQ(far.call([](Node& node) { return node.receive("near", 1).at(0); }), "still heard");
 }

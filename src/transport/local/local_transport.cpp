@@ -175,7 +175,9 @@ class LocalChannel final : public Channel {
             typicalCopyTime(batch)};
   }
 
-  Health health() override { return {.pulse = 0, .sending = false, .moving = peer_.use_count() > 1}; }
+  Health health() override {
+    return {.pulse = 0, .sending = false, .moving = peer_.use_count() > 1, .trouble = {}};
+  }
   bool lost() const override { return peer_->regions->closed(); }
   void close() override {}
 

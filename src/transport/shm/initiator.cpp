@@ -148,8 +148,8 @@ Route Initiator::explain(nixl_xfer_op_t op, const Batch& batch, uint32_t route) 
 Channel::Health Initiator::health() {
   Health health{};
   turn([&] {
-    health = {shared_.pulse, notificationsWaiting(),
-              !waiting_.empty() || freePlaces_.size() < window_.size()};
+    health = {
+        shared_.pulse, notificationsWaiting(), !waiting_.empty() || freePlaces_.size() < window_.size(), {}};
   });
   return health;
 }

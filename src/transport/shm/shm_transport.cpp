@@ -30,11 +30,9 @@ class ShmTransport final : public Transport {
   std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths, std::string_view address) override {
     Reader reader(address, "the metadata");
     const auto version = reader.get<uint32_t>();
-    if (reader.rest() != scope_) return nullptr;
-    if (version != kWireVersion) {
-      fail(NIXL_ERR_MISMATCH, "agent {} speaks protocol {} and this Sluice {}: run one version on both ends",
-           inQuotes(peer.name), version, kWireVersion);
-    }
+    const bool tcpInstead = !(paths & (kPathShm | kPathCma)) && (paths & kPathTcp);
+    if (reader.rest() != scope_ || tcpInstead) return nullptr;
+    requireVersion(peer.name, version, kWireVersion);
     auto initiator = Initiator::create(host_, bulletinMemory_, peer, paths);
     add(initiator);
     return initiator;

@@ -1,0 +1,343 @@
+#include "transport/tcp/initiator.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "transport/packing.h"
+
+namespace sluice::tcp {
+namespace {
+
+// After this long without streams, what is unsent no longer keeps the connection to a removed peer.
+constexpr Duration kHopeless = 10min;
+constexpr double kTypicalBytesPerSecond = 2e9;
+constexpr uint32_t kOnlyRoute = 1;
+
+}  // namespace
+
+Initiator::Initiator(Switchboard& board, Plan plan) : Link(board), plan_(std::move(plan)) {
+  peerName_ = plan_.peer.name;
+}
+
+std::shared_ptr<Initiator> Initiator::create(Switchboard& board, Plan plan) {
+  auto self = std::make_shared<Initiator>(board, std::move(plan));
+  const auto onActivity = [weak = std::weak_ptr(self)] {
+    const auto link = weak.lock();
+    if (link) link->turn([&] { link->heed(link->closed_ ? Dialer::News() : link->dialer_->advance()); });
+  };
+  self->dialer_.emplace(board.host.reactor, onActivity, self->plan_.peer, self->plan_.ways,
+                        self->plan_.bulkStreams);
+  onActivity();
+  return self;
+}
+
+// Connecting
+
+void Initiator::heed(Dialer::News news) {
+  if (!news.gone.ok()) {
+    log(news.gone.status == NIXL_ERR_NOT_ALLOWED ? Level::Error : Level::Debug, "{}", news.gone.cause);
+    return closeWith(news.gone);
+  }
+  if (!news.restart.empty()) throw Broken(news.restart);
+  if (!news.refused.ok()) failRequests(news.refused);
+  for (auto& [role, socket] : news.streams) addStream(role, std::move(socket));
+}
+
+bool Initiator::becomeReady() {
+  // Without the lifeline, a death would look like a cut link.
+  if (!hasStreams() || (!dialer_->hasLifeline() && !plan_.ways.empty())) return false;
+  ready_ = true;
+  watchful_ = false;
+  downFor_ = 0s;
+  write(FrameType::Name, host_.identity.name);
+  // The peer has welcomed this epoch, so it has forgotten every request of the last.
+  for (const RequestPtr& request : allRequests()) {
+    request->outstanding = false;
+    request->outcome.ok() && !request->confirmed ? launch(request) : settle(*request);
+  }
+  return true;
+}
+
+void Initiator::onDropped() {
+  if (std::exchange(ready_, false)) ++fruitlessEpochs_;
+  announcing_.clear();
+  letters_.rewind();
+  if (!closed_) dialer_->restart();
+}
+
+void Initiator::failRequests(const Outcome& why) {
+  for (const RequestPtr& request : allRequests()) {
+    request->stop(why);
+    settle(*request);
+  }
+  letters_.failWaiters(why);
+}
+
+void Initiator::closeWith(const Outcome& why) {
+  if (closed_) return;
+  closedBy_ = why;
+  closed_ = true;
+  dialer_->stop();
+  dropStreams(/*gently=*/true);
+  failRequests(why);
+}
+
+void Initiator::close() {
+  turn([&] {
+    if (!closed_ && !letters_.empty() && downFor_ >= kHopeless)
+      log(Level::Warn, "notifications for agent {}, which was removed and cannot be reached, are dropped",
+          inQuotes(peerName_));
+    closeWith(peerGone(host_.identity.name));
+  });
+}
+
+void Initiator::tick(Duration elapsed) {
+  turn([&] {
+    if (closed_) return;
+    if (!ready_) downFor_ += elapsed;
+    const bool busy = !requests_.empty();
+    if (std::exchange(watchful_, busy) != busy) {
+      setWatchful(busy);
+      dialer_->setWatchful(busy);
+    }
+    if (!busy) fruitlessEpochs_ = 0;
+    std::erase_if(announcing_, [](const RequestPtr& request) { return !request->outcome.ok(); });
+    trim();
+    heed(dialer_->tick(elapsed));
+  });
+}
+
+// The channel
+
+void Initiator::start(const std::shared_ptr<Transfer>& transfer) {
+  plan_.dataRefusal.check();
+  auto request = std::make_shared<Request>();
+  request->batch = transfer->batch;
+  request->checkedAt = transfer->checkedAt;
+  request->receiving = transfer->op == NIXL_READ;
+  request->transfer = transfer;
+  if (!request->small()) request->began = Clock::now();
+  transfer->job = request;
+  transfer->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
+  transfer->route.store(kOnlyRoute, std::memory_order_relaxed);
+  turn([&] {
+    if (closed_) return endings_.add(transfer, closedBy_);
+    launch(request);
+    if (!ready_) dialer_->hurry();
+  });
+}
+
+void Initiator::cancel(Transfer& transfer) {
+  RequestPtr request;
+  turn([&] {
+    request = std::static_pointer_cast<Request>(transfer.job.lock());
+    if (!request || !request->transfer) return letters_.withdraw(transfer);
+    request->stop(canceled());
+    settle(*request);
+  });
+  if (request) request->awaitCopies();
+}
+
+void Initiator::notify(std::string_view message, std::shared_ptr<Transfer> waiter) {
+  const auto room = [&] { return Inbox::roomFor(message, letters_.bytes() + peerUnreadBytes_, peerName_); };
+  Outcome refused;
+  const auto attempt = [&] {
+    refused = closed_ ? closedBy_ : room();
+    if (!refused.ok()) return;
+    letters_.add(message, std::move(waiter));
+    if (!ready_) dialer_->hurry();
+  };
+  turn(attempt);
+  if (refused.ok()) return;
+  turn([&] { drainControl(); });  // word of more room may be waiting
+  turn(attempt);
+  refused.check();
+}
+
+Route Initiator::explain(nixl_xfer_op_t /*op*/, const Batch& batch, uint32_t /*route*/) {
+  if (!plan_.dataRefusal.ok()) return {"none", plan_.dataRefusal.cause, 0s};
+  Route route{};
+  turn([&] {
+    const double rate = bytesPerSecond_ > 0 ? bytesPerSecond_ : kTypicalBytesPerSecond;
+    route.duration = 10us + Seconds(static_cast<double>(batch.bytes()) / rate);
+    if (!ready_) {
+      route.path = "pending";
+      route.why = fmt::format("agent {} has not answered over TCP yet ({})", inQuotes(peerName_),
+                              dialer_->describeFailures());
+      return;
+    }
+    route.path = "tcp";
+    route.why = fmt::format("{}. {}", dialer_->describeStreams(), plan_.whyNotFaster);
+    route.duration += controlSocket()->roundTrip();
+  });
+  return route;
+}
+
+Channel::Health Initiator::health() {
+  Health health{};
+  turn([&] {
+    // A link that carries small frames and loses large ones would else look alive for ever.
+    if (fruitlessEpochs_ < 2) pulse_ = bytesHeard();
+    const bool hopeful = !closed_ && downFor_ < kHopeless;
+    const bool unsent = !letters_.empty() && !(ready_ && letters_.allSent() && controlFlushed());
+    health = {pulse_, hopeful && unsent, hopeful && !requests_.empty(), {}};
+    if (!ready_) health.trouble = dialer_->describeFailures();
+    if (fruitlessEpochs_ >= 2)
+      health.trouble = "the link keeps breaking: check firewalls, and the MTU on both ends";
+  });
+  return health;
+}
+
+// A request's life
+
+Initiator::RequestPtr Initiator::find(uint64_t id) const {
+  const auto found = requests_.find(id);
+  return found == requests_.end() ? nullptr : found->second;
+}
+
+std::vector<Initiator::RequestPtr> Initiator::allRequests() const {
+  std::vector<RequestPtr> all;
+  for (const auto& [id, request] : requests_) all.push_back(request);
+  std::sort(all.begin(), all.end(),
+            [](const RequestPtr& left, const RequestPtr& right) { return left->id < right->id; });
+  return all;
+}
+
+// Also to resume one. It gets a new id, so that nothing said of it before counts.
+void Initiator::launch(const RequestPtr& request) {
+  requests_.erase(request->id);
+  request->id = ++lastId_;
+  requests_[request->id] = request;
+  request->rewind();
+  request->announced = {};
+  request->needsResult = !request->receiving || request->allLanded();
+  if (ready_) announcing_.push_back(request);
+}
+
+bool Initiator::writeMore() {
+  if (!ready_ && !becomeReady()) return false;
+  const auto part = letters_.nextPart();
+  if (part) write(FrameType::Mail, bytesOf(part->head), part->bytes);
+  return announceNext() || part;
+}
+
+// In rotation, so that a short list does not wait behind a long one.
+bool Initiator::announceNext() {
+  if (announcing_.empty()) return false;
+  const RequestPtr request = std::move(announcing_.front());
+  announcing_.pop_front();
+  if (!request->outcome.ok()) return true;
+
+  constexpr size_t kSegmentsPerFrame = kControlPortion / (2 * sizeof(uint64_t));
+  const Batch& batch = *request->batch;
+  Cursor& at = request->announced;
+  const Group& group = batch.groups()[at.group];
+  const auto segments =
+      batch.segments().subspan(at.segment, std::min(group.end - at.segment, kSegmentsPerFrame));
+  const bool equal = std::all_of(segments.begin(), segments.end(),
+                                 [&](const Segment& each) { return each.len == segments[0].len; });
+  std::array<uint64_t, 2 * kSegmentsPerFrame> words;
+  size_t count = 0;
+  for (const Segment& segment : segments) {
+    words[count++] = segment.remote;
+    if (!equal) words[count++] = segment.len;
+  }
+  const RequestHead head{.id = request->id,
+                         .landed = request->landed.passed,
+                         .device = group.remote.device,
+                         .stamp = group.remote.stamp,
+                         .sharedLen = equal ? segments[0].len : 0,
+                         .totalSegments = static_cast<uint32_t>(batch.segments().size()),
+                         .segments = static_cast<uint16_t>(segments.size()),
+                         .writing = !request->receiving,
+                         .first = at.segment == 0};
+  write(FrameType::Request, bytesOf(head),
+        {reinterpret_cast<const char*>(words.data()), count * sizeof(uint64_t)});
+  request->outstanding = true;
+
+  at.segment += segments.size();
+  if (at.segment == group.end) ++at.group;
+  if (!request->allAnnounced()) {
+    announcing_.push_back(request);
+  } else if (!request->receiving) {
+    sendData(request);
+  }
+  return true;
+}
+
+std::optional<std::shared_ptr<Job>> Initiator::receiver(uint64_t id) {
+  const RequestPtr request = find(id);
+  if (request && !request->allAnnounced()) fail(NIXL_ERR_MISMATCH, "it sent bytes that were not asked for");
+  return request;
+}
+
+void Initiator::onFrame(FrameType type, Reader& payload) {
+  switch (type) {
+    case FrameType::Result:
+      return onResult(payload);
+    case FrameType::Progress: {
+      const auto progress = payload.get<Progress>();
+      if (const RequestPtr request = find(progress.id)) {
+        payload.require(!request->receiving);
+        request->noteLandedUpTo(progress.landed);
+        fruitlessEpochs_ = 0;
+      }
+      return;
+    }
+    case FrameType::Receipt: {
+      const auto receipt = payload.get<Receipt>();
+      letters_.noteDelivered(receipt.delivered);
+      peerUnreadBytes_ = receipt.unreadBytes;
+      return;
+    }
+    default:
+      payload.malformed();
+  }
+}
+
+void Initiator::onResult(Reader& payload) {
+  const auto head = payload.get<ResultHead>();
+  const RequestPtr request = find(head.id);
+  if (!request) return;  // a READ that we gave up
+  const bool due =
+      request->needsResult && request->allAnnounced() && (request->receiving || request->unclaimed() == 0);
+  payload.require(
+      head.status == NIXL_SUCCESS ? due : head.status < NIXL_SUCCESS && head.status >= NIXL_ERR_NO_TELEMETRY);
+  request->outstanding = false;
+  request->confirmed = true;
+  request->stop({static_cast<nixl_status_t>(head.status), std::string(payload.rest())});
+  if (request->spliced && !request->receiving) request->stop(stayedRegistered(host_, *request));
+  settle(*request);
+}
+
+// Asks of the peer what is still needed, and says whether nothing is.
+bool Initiator::over(Request& request) {
+  if (!request.outcome.ok()) {
+    if (request.outstanding && ready_ && !std::exchange(request.canceling, true))
+      write(FrameType::Cancel, bytesOf(request.id));
+    // Until the peer answers, bytes of a WRITE can still land.
+    return request.receiving || !request.outstanding || closed_;
+  }
+  if (request.needsResult) return request.confirmed;
+  if (!request.small()) fruitlessEpochs_ = 0;
+  if (!request.allLanded()) return false;
+  if (!request.spliced) return true;
+  launch(request.shared_from_this());  // with nothing left to move, it only has its ranges checked again
+  return false;
+}
+
+void Initiator::settle(Job& job) {
+  auto& request = static_cast<Request&>(job);
+  if (!request.transfer || !over(request) || request.copying > 0) return;
+  if (request.outcome.ok() && !request.small()) {
+    fruitlessEpochs_ = 0;
+    // Noise and other requests only ever slow one, so a good time counts at once and a bad one by degrees.
+    const double rate =
+        static_cast<double>(request.batch->bytes()) / Seconds(Clock::now() - request.began).count();
+    bytesPerSecond_ = std::max(rate, 0.9 * bytesPerSecond_ + 0.1 * rate);
+  }
+  endings_.add(std::move(request.transfer), request.outcome);
+  requests_.erase(request.id);
+}
+
+}  // namespace sluice::tcp

@@ -1,0 +1,45 @@
+// This host's network interfaces, and which of them an agent may use.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/settings.h"
+#include "base/sync.h"
+#include "transport/tcp/ip.h"
+
+namespace sluice::tcp {
+
+// One address of an interface that is up.
+struct Interface {
+  std::string name;
+  uint32_t index;
+  uint32_t megabits;  // a second; a guess where the driver does not say
+  Ip ip;
+  Ip mask;
+  bool allowed;
+};
+
+class Interfaces {
+ public:
+  using List = std::vector<Interface>;
+
+  // Reads UCX_NET_DEVICES.
+  explicit Interfaces(const Settings& settings);
+
+  // As of a moment ago: interfaces come and go, and some clients ask for metadata for every tensor.
+  std::shared_ptr<const List> list() const;
+  // Whether a caller may come in at this address of ours.
+  bool accepts(const Ip& local) const;
+
+ private:
+  List look() const;
+
+  NameList devices_;
+  mutable Mutex mutex_;
+  mutable std::shared_ptr<const List> list_;
+  mutable Instant listedAt_;
+};
+
+}  // namespace sluice::tcp

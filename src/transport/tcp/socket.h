@@ -1,0 +1,71 @@
+// A TCP socket. No call blocks.
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "transport/tcp/ip.h"
+
+namespace sluice::tcp {
+
+// A connection has ended or cannot be made.
+class Broken : public Error {
+ public:
+  static constexpr int kClosed = 0;  // by the other side, in good order
+
+  explicit Broken(int cause)
+      : Error(NIXL_ERR_REMOTE_DISCONNECT, cause == kClosed ? "the other side hung up" : errnoText(cause)),
+        code(cause) {}
+  explicit Broken(const std::string& cause) : Error(NIXL_ERR_REMOTE_DISCONNECT, cause), code(ECONNABORTED) {}
+
+  int code;  // an errno
+};
+
+struct PortRange {
+  unsigned first = 0;  // 0 leaves it to the kernel
+  unsigned last = 0;
+  std::string setting;  // for messages
+};
+
+class Socket {
+ public:
+  struct Listener {
+    Fd fd;
+    uint16_t port;
+  };
+  // On every address, at the first free port.
+  static Listener listen(const PortRange& ports);
+  // Begins to connect, from `source` if there is one. A later failure shows in receive().
+  static Socket connect(const Ip& source, const Ip& target, uint16_t port);
+
+  explicit Socket(Fd fd);
+
+  // Each gives the number of bytes, 0 if the call would block, and throws Broken.
+  size_t send(std::string_view bytes) const;
+  size_t receive(std::span<std::byte> room) const;
+  size_t spliceFrom(int pipe, size_t bytes) const;
+
+  // Call once the handshake has measured the link.
+  void tune() const;
+  // Whether the kernel probes a quiet link often enough to find it cut within seconds.
+  void setWatchful(bool watchful) const;
+  // Acknowledges what has been read, and has the kernel hold back the next acknowledgement.
+  void acknowledge() const;
+  // Makes closing drop what is unsent and reset the connection.
+  void abortOnClose() const;
+
+  Ip localIp() const;
+  Seconds roundTrip() const;
+  bool allAcknowledged() const;  // by the other side's kernel
+  int fd() const { return fd_.get(); }
+
+ private:
+  Fd fd_;
+};
+
+}  // namespace sluice::tcp
