@@ -29,5 +29,6 @@ NB_MODULE(_bindings, module) {
   sluice::python::bindDescriptorLists(module);
   sluice::python::bindAgent(module);
   sluice::python::bindMemory(module);
+  sluice::python::bindDiagnosis(module);
   shutDownAgentsAtExit();
 }

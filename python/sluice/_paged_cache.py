@@ -40,6 +40,16 @@ class CacheShape:
     def request_bytes(self) -> int:
         return self.planes * self.used_pages * self.block_bytes
 
+    def descriptors(self, address: int) -> NDArray[np.uint64]:
+        """Every block of a cache at this address, as one strided run."""
+        return np.array(
+            [[address, self.block_bytes, 0, self.block_bytes, self.planes * self.pages]], np.uint64
+        )
+
+    def request_blocks(self, page_table: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The indices of the request's blocks, plane by plane and in the order of its tokens."""
+        return np.ravel(np.arange(self.planes, dtype=np.int64)[:, None] * self.pages + page_table)
+
 
 class PagedCache:
     def __init__(self, shape: CacheShape, allocated: bool, seed: int) -> None:
@@ -50,16 +60,6 @@ class PagedCache:
         self.blocks = np.frombuffer(self.memory, np.uint8).reshape(dimensions)
         self.blocks.fill(0)
         self.page_table = np.random.default_rng(seed).permutation(shape.pages)[: shape.used_pages]
-
-    def descriptors(self) -> NDArray[np.uint64]:
-        """Every block of the cache, as one strided run."""
-        size, count = self.shape.block_bytes, self.shape.planes * self.shape.pages
-        return np.array([[self.blocks.ctypes.data, size, 0, size, count]], np.uint64)
-
-    def request_blocks(self) -> NDArray[np.int64]:
-        """The indices of the request's blocks, plane by plane and in the order of its tokens."""
-        firsts = np.arange(self.shape.planes, dtype=np.int64)[:, None] * self.shape.pages
-        return np.ravel(firsts + self.page_table)
 
     def _contents(self, plane: int) -> NDArray[np.uint8]:
         size = self.shape.used_pages * self.shape.block_bytes

@@ -6,14 +6,15 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from . import demo
+from . import demo, doctor
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="sluice", description="Moves KV caches at copy speed.")
     parser.add_argument("--version", action="version", version=f"sluice {metadata.version('sluice')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    demo.add_command(commands.add_parser("demo", help=demo.SUMMARY, description=demo.SUMMARY))
+    for name, command in (("demo", demo), ("doctor", doctor)):
+        command.add_command(commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY))
     args = parser.parse_args(argv)
     try:
         args.run(args)

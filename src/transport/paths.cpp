@@ -61,12 +61,6 @@ PathPolicy parse(const char* variable, const std::string& value, PathsOf pathsOf
   return {negated ? kAllPaths & ~named : named, fmt::format("{}={}", variable, inQuotes(value))};
 }
 
-PathSet ownPaths(const std::string& word, bool /*negated*/) {
-  if (const Name* known = lookUp(kOwnNames, word)) return known->paths;
-  fail(NIXL_ERR_INVALID_PARAM, "SLUICE_TRANSPORTS names {}: use local, shm, cma, cuda, ucx, tcp or all",
-       inQuotes(word));
-}
-
 PathSet ucxPaths(std::string_view word, bool negated) {
   if (word.starts_with('\\')) word.remove_prefix(1);
   const std::string_view family = word.substr(0, word.find_first_of("_:"));
@@ -78,9 +72,15 @@ PathSet ucxPaths(std::string_view word, bool negated) {
 
 }  // namespace
 
+PathSet pathsNamed(const std::string& name) {
+  if (const Name* known = lookUp(kOwnNames, name)) return known->paths;
+  fail(NIXL_ERR_INVALID_PARAM, "SLUICE_TRANSPORTS names {}: use local, shm, cma, cuda, ucx, tcp or all",
+       inQuotes(name));
+}
+
 PathPolicy PathPolicy::read(const Settings& settings) {
   if (const auto value = settings.text("SLUICE_TRANSPORTS"))
-    return parse("SLUICE_TRANSPORTS", *value, ownPaths);
+    return parse("SLUICE_TRANSPORTS", *value, [](const std::string& word, bool) { return pathsNamed(word); });
   if (const auto value = settings.text("UCX_TLS")) return parse("UCX_TLS", *value, ucxPaths);
   return {};
 }

@@ -17,6 +17,9 @@ inline constexpr PathSet kPathUcx = 16;
 inline constexpr PathSet kPathTcp = 32;
 inline constexpr PathSet kAllPaths = 63;
 
+// By a name of SLUICE_TRANSPORTS. Throws for any other.
+PathSet pathsNamed(const std::string& name);
+
 struct PathPolicy {
   PathSet allowed = kAllPaths;
   std::string setting;  // NAME=value, for messages

@@ -22,6 +22,21 @@ def far(near):
 
 
 @pytest.fixture
+def two_hosts(loopback_only):
+    """The prefix that runs a shell script on one host, where `there COMMAND` runs on another."""
+    set_up = """
+        PATH=$PATH:/usr/sbin:/sbin; set -e
+        mount -t tmpfs tmpfs /run; ip netns add there
+        there() { ip netns exec there "$@"; }
+        ip link add link0 type veth peer name link0 netns there
+        ip address add 10.77.0.1/24 dev link0; ip link set link0 up
+        there ip address add 10.77.0.2/24 dev link0; there ip link set link0 up; there ip link set lo up
+        eval "$0"
+    """
+    return [*loopback_only, "bash", "-c", set_up]
+
+
+@pytest.fixture
 def loopback_only():
     """The prefix that runs a command in a network namespace with nothing but loopback."""
     prefix = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]

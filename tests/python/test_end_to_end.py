@@ -39,11 +39,30 @@ def test_the_demo_reports_both_kinds_of_memory_and_memcpy():
         (["--tokens", "9" * 30], {}, "lower --tokens"),
         (["--tokens", "16"], {"SLUICE_TRANSPORTS": "local"}, "rules it out"),
         (["--tokens", "16"], {"SLUICE_THREADS": "lots"}, "SLUICE_THREADS"),
+        (["--join", "pdnfk"], {}, "cut short or damaged"),
+        (["--join", ""], {}, "cut short or damaged"),
     ],
 )
 def test_the_demo_names_the_cause_without_a_traceback(args, env, cause):
     done = run(SLUICE, "demo", *args, **env)
     assert done.returncode != 0 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_demos_halves_run_on_two_hosts(two_hosts, tmp_path):
+    script = """
+        there "$1" demo --serve --model distilgpt2 --tokens 500 > "$2" &
+        until ticket=$(sed -n 's/^sluice demo --join //p' "$2") && [ "$ticket" ]
+        do kill -0 $!; sleep 0.1; done
+        "$1" demo --join "$(fold -w 60 <<< "$ticket")"
+        wait $!
+    """
+    served = tmp_path / "served"
+    served.touch()
+    done = run(*two_hosts, script, SLUICE, served)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "384 scattered blocks" in done.stdout and "path tcp, every byte checked" in done.stdout
+    assert "from 10.77.0.1 to 10.77.0.2" in done.stdout
+    assert "has read the cache" in served.read_text()
 
 
 def test_the_demos_check_sees_one_wrong_byte_anywhere():

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 
 namespace sluice::test {
@@ -148,6 +149,15 @@ std::string Process::awaitResult() {
 
 std::string Process::metadata() {
   return call([](Node& node) { return node.metadata(); });
+}
+
+uint64_t Process::status(const std::string& field) const {
+  std::ifstream file(fmt::format("/proc/{}/status", pid_));
+  uint64_t value = 0;
+  for (std::string word; file >> word;) {
+    if (word == field + ":") file >> value;
+  }
+  return value;
 }
 
 void Process::freeze() const {

@@ -58,6 +58,7 @@ class Process {
   std::string metadata();
 
   pid_t pid() const { return pid_; }
+  uint64_t status(const std::string& field) const;  // a number of /proc/PID/status
   void freeze() const;
   void thaw() const;
   void kill();

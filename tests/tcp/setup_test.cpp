@@ -1,6 +1,5 @@
 // Finding a way to a peer with no set-up, and the settings that narrow it.
 
-#include <fstream>
 #include <list>
 
 #include "tcp/hosts_fixture.h"
@@ -192,21 +191,12 @@ TEST_P(Setup, SmallRequestsAndNotificationsOvertakeAnEndlessOne) {
   }
 }
 
-uint64_t statusOf(pid_t pid, const std::string& field) {
-  std::ifstream status(fmt::format("/proc/{}/status", pid));
-  uint64_t value = 0;
-  for (std::string word; status >> word;) {
-    if (word == field + ":") status >> value;
-  }
-  return value;
-}
-
 TEST_P(Setup, SixtyFourInitiatorsCostTheTargetNoThreadAndLittleMemory) {
   constexpr uint64_t kInitiators = 64;
   constexpr uint64_t kShare = kPool / kInitiators / 2;
   start();
-  const uint64_t threadsBefore = statusOf(far->pid(), "Threads");
-  const uint64_t kibibytesBefore = statusOf(far->pid(), "VmHWM");
+  const uint64_t threadsBefore = far->status("Threads");
+  const uint64_t kibibytesBefore = far->status("VmHWM");
   const std::string metadata = far->metadata();
   const ScopedVariable lean("SLUICE_THREADS", "1");
   std::list<Node> nodes;
@@ -227,8 +217,8 @@ TEST_P(Setup, SixtyFourInitiatorsCostTheTargetNoThreadAndLittleMemory) {
   for (const Node& node : nodes) EXPECT_TRUE(node.holds(kFarSeed, kShare, kShare, kPool - kShare));
   EXPECT_EQ(far->call([](Node& node) { return node.receive("one of many", kInitiators).size(); }),
             kInitiators);
-  EXPECT_EQ(statusOf(far->pid(), "Threads"), threadsBefore);
-  EXPECT_LT((statusOf(far->pid(), "VmHWM") - kibibytesBefore) * kKiB, kInitiators * 8 * kMiB);
+  EXPECT_EQ(far->status("Threads"), threadsBefore);
+  EXPECT_LT((far->status("VmHWM") - kibibytesBefore) * kKiB, kInitiators * 8 * kMiB);
 }
 
 TEST(Ways, InterfacesOnOneSubnetPairOff) {

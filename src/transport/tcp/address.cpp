@@ -12,6 +12,10 @@ namespace {
 constexpr size_t kMostEntries = 64;
 constexpr size_t kMostOfOneKind = 4;  // of one family on one interface
 
+uint32_t speedOrGuess(uint32_t megabits) {
+  return megabits != 0 ? megabits : 1000;
+}
+
 template <class Test>
 std::vector<const Interface*> select(const Interfaces::List& list, Test test) {
   std::vector<const Interface*> found;
@@ -63,7 +67,7 @@ std::vector<Way> Address::waysFrom(const Interfaces::List& ours, std::string_vie
   for (const Entry& entry : entries) {
     const Ip& target = entry.ip;
     if (target.isLoopback() != (scope == ourScope)) continue;
-    Way way{{}, target, port, entry.interface, entry.megabits};
+    Way way{{}, target, port, entry.interface, speedOrGuess(entry.megabits)};
     if (target.isLoopback()) {
       ways.push_back(way);
       continue;
@@ -81,7 +85,7 @@ std::vector<Way> Address::waysFrom(const Interfaces::List& ours, std::string_vie
       });
       const Interface& partner = *neighbours[earlier % neighbours.size()];
       if (narrowed || neighbours.size() > 1) way.source = partner.ip;
-      way.megabits = std::min(way.megabits, partner.megabits);
+      way.megabits = std::min(way.megabits, speedOrGuess(partner.megabits));
     } else if (narrowed) {
       const auto sources = select(ours, [&](const Interface& each) {
         return each.allowed && !each.ip.isLoopback() && each.ip.isV4() == target.isV4();

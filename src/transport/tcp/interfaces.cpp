@@ -17,7 +17,6 @@ namespace sluice::tcp {
 namespace {
 
 constexpr Duration kListLife = 1s;
-constexpr uint32_t kGuessedMegabits = 1000;
 
 // Asked of the driver, because /sys may show another network namespace.
 ifreq requestFor(const std::string& name) {
@@ -32,7 +31,7 @@ uint32_t megabitsOf(const std::string& name, const Fd& socket) {
   ifreq request = requestFor(name);
   request.ifr_data = reinterpret_cast<char*>(&link);
   const uint32_t speed = ioctl(socket.get(), SIOCETHTOOL, &request) == 0 ? ethtool_cmd_speed(&link) : 0;
-  return speed == 0 || speed == static_cast<uint32_t>(SPEED_UNKNOWN) ? kGuessedMegabits : speed;
+  return speed == static_cast<uint32_t>(SPEED_UNKNOWN) ? 0 : speed;
 }
 
 uint32_t indexOf(const std::string& name, const Fd& socket) {

@@ -15,7 +15,7 @@ namespace sluice::tcp {
 struct Interface {
   std::string name;
   uint32_t index;
-  uint32_t megabits;  // a second; a guess where the driver does not say
+  uint32_t megabits;  // a second; 0 where the driver does not say
   Ip ip;
   Ip mask;
   bool allowed;

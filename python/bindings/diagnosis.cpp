@@ -1,0 +1,33 @@
+// What `sluice doctor` cannot learn through the agent's API.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "engine/metadata.h"
+#include "transport/tcp/address.h"
+
+namespace sluice::python {
+
+void bindDiagnosis(nb::module_& module) {
+  // The setting that rules out a path named as in SLUICE_TRANSPORTS, or "".
+  module.def("_ruled_out_by", [](const std::string& name) {
+    const PathPolicy policy = PathPolicy::read(Settings());
+    return policy.allowed & pathsNamed(name) ? "" : policy.setting;
+  });
+
+  // The port, and the addresses that other hosts dial with their links' megabits a second, or 0.
+  module.def("_tcp_address", [](const nb::bytes& metadata) {
+    const Contact contact = Metadata::decode({metadata.c_str(), metadata.size()}).contact.value();
+    const auto address = tcp::Address::decode(contact.addresses.at("tcp"));
+    std::vector<std::pair<std::string, uint32_t>> entries;
+    for (const tcp::Address::Entry& entry : address.entries) {
+      if (!entry.ip.isLoopback()) entries.emplace_back(entry.ip.text(), entry.megabits);
+    }
+    return std::pair(address.port, entries);
+  });
+}
+
+}  // namespace sluice::python
