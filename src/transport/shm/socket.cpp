@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <cerrno>
+#include <cstddef>
 #include <cstring>
 
 #include "base/error.h"
@@ -19,9 +20,10 @@ struct Address {
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
   socklen_t length;
 
-  explicit Address(uint64_t instance)
-      : length(fmt::format_to(&name.sun_path[1], "sluice-{:016x}", instance) -
-               reinterpret_cast<char*>(&name)) {}
+  explicit Address(uint64_t instance) {
+    const std::string text = '\0' + fmt::format("sluice-{:016x}", instance);
+    length = offsetof(sockaddr_un, sun_path) + text.copy(name.sun_path, sizeof name.sun_path);
+  }
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name); }
 };
 
