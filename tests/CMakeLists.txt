@@ -12,6 +12,8 @@ target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core GTest
 target_compile_options(sluice_tests PRIVATE -O0)
 gtest_discover_tests(sluice_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
 
+add_subdirectory(fuzz)
+
 if(NOT SLUICE_SANITIZE)
   add_test(NAME InstalledLibrary.BuildsAndRunsTheExample
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed/check.sh ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/examples/transfer.cpp)
