@@ -30,4 +30,12 @@ Outcome stayedRegistered(const Host& host, const CopyJob& job) {
                          host.identity.name);
 }
 
+std::shared_ptr<Batch> batchForClaim(size_t segments, size_t others) {
+  // A claim costs the peer a few bytes, so each further one gets less room ahead of its segments.
+  constexpr size_t kMostReserved = 1 << 20;
+  auto batch = std::make_shared<Batch>();
+  batch->reserve(std::min(segments, kMostReserved / (others + 1)));
+  return batch;
+}
+
 }  // namespace sluice

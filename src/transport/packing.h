@@ -22,6 +22,9 @@ Outcome unpack(const Host& host, const CopyJob& job, const Chunk& chunk, const s
 // For a job whose memory was read out of our sight: whether it has been registered all along.
 Outcome stayedRegistered(const Host& host, const CopyJob& job);
 
+// For a request of which a peer has only claimed the length, while `others` of its requests are open.
+std::shared_ptr<Batch> batchForClaim(size_t segments, size_t others);
+
 // Adds a group of `count` segments that a peer asks for, each from next(), while our regions admit them.
 template <class Next>
 Outcome admitGroup(const Host& host, Batch& batch, const Origin& origin, size_t count, Next next) {

@@ -114,8 +114,7 @@ void Responder::onSegments(const RequestHead& head, Reader& payload) {
     payload.require(head.totalSegments > 0 && head.totalSegments <= kMaxDescriptors &&
                     !jobs_.contains(head.id));
     auto job = std::make_shared<Served>();
-    auto batch = std::make_shared<Batch>();
-    batch->reserve(head.totalSegments);
+    auto batch = batchForClaim(head.totalSegments, jobs_.size());
     job->growing = batch.get();
     job->batch = std::move(batch);
     job->id = head.id;

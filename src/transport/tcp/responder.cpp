@@ -7,7 +7,6 @@ namespace {
 
 constexpr uint64_t kProgressStep = 8 * kMiB;  // about the most that a WRITE repeats after a cut
 constexpr uint64_t kReceiptStep = kMiB;       // of notifications, which their sender keeps until then
-constexpr size_t kMostReserved = 1 << 20;     // segments, on the word of a request's first frame
 
 }  // namespace
 
@@ -90,8 +89,7 @@ void Responder::onRequest(Reader& payload) {
   if (head.first) {
     payload.require(id > lastId_ && head.totalSegments <= kMaxDescriptors);
     auto job = std::make_shared<Served>();
-    auto batch = std::make_shared<Batch>();
-    batch->reserve(std::min<size_t>(head.totalSegments, kMostReserved));
+    auto batch = batchForClaim(head.totalSegments, jobs_.size());
     job->growing = batch.get();
     job->batch = std::move(batch);
     job->id = lastId_ = id;
