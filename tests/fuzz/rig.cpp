@@ -11,8 +11,8 @@
 #include "base/limits.h"
 #include "memory/pages.h"
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): the sanitizers have their own heap, and GCC has no header for
-// it
+// A sanitizer has a heap of its own.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): GCC has no header for it
 extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
 
 namespace sluice::fuzz {
@@ -156,12 +156,11 @@ std::shared_ptr<Rig::Counted> Rig::newTransfer(uint8_t shape) const {
   const auto op = shape & 1 ? NIXL_WRITE : NIXL_READ;
   const auto [count, len] = kBlocks[shape >> 1 & 7];
   const bool twoGroups = shape & 16;
-  const Origin local{.device = 0, .stamp = 1, .allocation = 0};
-  const Origin remote{.device = 0, .stamp = 1, .allocation = shape & 32 ? 1U : 0U};
+  const Origin origin{.device = 0, .stamp = 1, .allocation = shape & 32 ? 1U : 0U};
 
   auto batch = std::make_shared<Batch>();
   for (uint64_t i = 0; i < count; ++i) {
-    if (i == 0 || (twoGroups && i == count / 2)) batch->beginGroup(local, remote);
+    if (i == 0 || (twoGroups && i == count / 2)) batch->beginGroup(origin, origin);
     // The first block ends where the second region does, so that an overrun or a removal shows.
     const uint64_t offset = i == 0 ? kRegionBytes + kSecondRegionBytes - len : i * len % (kRegionBytes - len);
     batch->append({kRegionAddress + offset, kRegionAddress + i % 2 * len, len - (twoGroups ? i % 2 : 0)});
