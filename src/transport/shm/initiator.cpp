@@ -294,7 +294,7 @@ Initiator::Announced Initiator::announce(const RequestPtr& request) {
 
   at.segment += segments.size();
   if (at.segment == group.end) ++at.group;
-  if (at.segment < batch.segments().size()) return Announced::Some;
+  if (!request->allAnnounced()) return Announced::Some;
   if (request->service == Service::RingWrite) packing_.push(request);
   if (request->op == NIXL_WRITE && request->pulled() && batch.bytes() >= kLongPull) {
     request->transfer->awaits.store(Transfer::Awaits::PeerCopies, std::memory_order_relaxed);
@@ -314,7 +314,7 @@ Initiator::RequestPtr Initiator::find(uint64_t id) const {
 
 std::shared_ptr<Job> Initiator::unpacker(uint64_t id) {
   const RequestPtr request = find(id);
-  return request && request->service == Service::RingRead ? request : nullptr;
+  return request && request->service == Service::RingRead && request->allAnnounced() ? request : nullptr;
 }
 
 void Initiator::onMessage(MessageType type, Reader& payload) {
@@ -335,8 +335,10 @@ void Initiator::onResult(Reader& payload) {
   const auto head = payload.get<ResultHead>();
   const RequestPtr request = find(head.id);
   if (!request) return;  // a READ that we gave up
-  payload.require(request->outstanding && head.status <= NIXL_SUCCESS &&
-                  head.status >= NIXL_ERR_NO_TELEMETRY);
+  payload.require(request->outstanding &&
+                  (head.status == NIXL_SUCCESS
+                       ? request->maySucceed()
+                       : head.status < NIXL_SUCCESS && head.status >= NIXL_ERR_NO_TELEMETRY));
   request->outstanding = false;
   const Batch& batch = *request->batch;
 

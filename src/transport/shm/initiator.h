@@ -39,8 +39,15 @@ class Initiator final : public Link, public Channel {
 
     bool startedAlone = false;
 
+    bool allAnnounced() const { return announced.segment == batch->segments().size(); }
     bool pulled() const { return path == Path::Cma || path == Path::Mapped; }
     bool pulledHere() const { return pulled() && op == NIXL_READ; }
+    // Whether the peer has had all that it needs to report success. A ring READ ends with its last slot
+    // instead.
+    bool maySucceed() const {
+      return allAnnounced() && service != Service::RingRead &&
+             (service != Service::RingWrite || unclaimed() == 0);
+    }
   };
   using RequestPtr = std::shared_ptr<Request>;
 
