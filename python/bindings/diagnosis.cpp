@@ -24,7 +24,8 @@ void bindDiagnosis(nb::module_& module) {
     const auto address = tcp::Address::decode(contact.addresses.at("tcp"));
     std::vector<std::pair<std::string, uint32_t>> entries;
     for (const tcp::Address::Entry& entry : address.entries) {
-      if (!entry.ip.isLoopback()) entries.emplace_back(entry.ip.text(), entry.megabits);
+      if (!entry.ip.isLoopback())
+        entries.emplace_back(entry.ip.text(), entry.megabits == tcp::kLastResort ? 0 : entry.megabits);
     }
     return std::pair(address.port, entries);
   });

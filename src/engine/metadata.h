@@ -1,7 +1,6 @@
 // What an agent tells its peers, as bytes.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,7 +14,7 @@ namespace sluice {
 struct Contact {
   Token key{};
   PathSet paths = 0;
-  std::map<std::string, std::string> addresses;  // by transport
+  Addresses addresses;
 };
 
 struct Metadata {

@@ -45,6 +45,8 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
     found =
         connections_.insert_or_assign(instance, Connection{transports_.connect(instance, name, *contact), {}})
             .first;
+  } else if (contact) {
+    found->second.channel->readdress(contact->addresses);
   }
   Connection& connection = found->second;
   auto peer = connection.peer.lock();

@@ -49,24 +49,29 @@ Seconds typicalCopyTime(const Batch& batch);
 // Announces the copy if it is long enough to matter to a Python caller.
 void expectCopy(const Chunk& chunk);
 
-// Jobs with chunks to claim. Each is served whole and in turn, which ends requests soonest, but small and
-// large ones take turns so that neither kind waits behind the other.
+// Jobs with chunks to claim. Each is served whole and in turn, which ends requests soonest, but small,
+// middling and large ones take turns so that no kind waits behind another.
 template <class Job>
 class JobQueue {
  public:
-  void push(std::shared_ptr<Job> job) { lanes_[job->batch->bytes() > kMiB].push_back(std::move(job)); }
+  void push(std::shared_ptr<Job> job) {
+    const uint64_t bytes = job->batch->bytes();
+    lanes_[(bytes > kMiB) + (bytes > 64 * kMiB)].push_back(std::move(job));
+  }
 
   bool empty() {
     for (auto& lane : lanes_) {
       while (!lane.empty() && lane.front()->unclaimed() == 0) lane.pop_front();
     }
-    return lanes_[0].empty() && lanes_[1].empty();
+    return lanes_[0].empty() && lanes_[1].empty() && lanes_[2].empty();
   }
 
   // Null if there is none.
   std::shared_ptr<Job> next() {
     if (empty()) return nullptr;
-    if (!lanes_[!lane_].empty()) lane_ = !lane_;
+    do {
+      lane_ = (lane_ + 1) % lanes_.size();
+    } while (lanes_[lane_].empty());
     return lanes_[lane_].front();
   }
 
@@ -76,8 +81,8 @@ class JobQueue {
   }
 
  private:
-  std::array<std::deque<std::shared_ptr<Job>>, 2> lanes_;
-  bool lane_ = false;
+  std::array<std::deque<std::shared_ptr<Job>>, 3> lanes_;
+  size_t lane_ = 0;
 };
 
 }  // namespace sluice

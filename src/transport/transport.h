@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -58,6 +59,8 @@ struct Route {
   Seconds duration;  // an estimate
 };
 
+using Addresses = std::map<std::string, std::string>;  // by transport
+
 // The way to one peer. No call waits for the peer.
 class Channel {
  public:
@@ -67,8 +70,8 @@ class Channel {
   // Returns once this process no longer touches the transfer's memory. Its finish() comes when no more bytes
   // can land at the peer. A notification of its that has not left never does.
   virtual void cancel(Transfer& transfer) = 0;
-  // Messages arrive in the order of these calls. `waiter`, if given, is finished once its message would
-  // arrive even if this process died.
+  // Messages arrive in the order of these calls. `waiter`, if given, is finished once its message has
+  // left this process.
   virtual void notify(std::string_view message, std::shared_ptr<Transfer> waiter) = 0;
   // For the code that a transfer was given, or with 0 for the path that it would take now.
   virtual Route explain(nixl_xfer_op_t op, const Batch& batch, uint32_t route) = 0;
@@ -82,6 +85,8 @@ class Channel {
   virtual Health health() = 0;
   virtual bool lost() const = 0;  // for good: the peer is gone
   virtual void close() = 0;
+  // Newer metadata of its peer has come, with an address for each transport.
+  virtual void readdress(const Addresses& /*addresses*/) {}
 };
 
 // Where notifications go.

@@ -24,6 +24,12 @@ inline constexpr bool kThreadSanitizer = true;
 inline constexpr bool kThreadSanitizer = false;
 #endif
 
+#if defined(__SANITIZE_ADDRESS__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = kThreadSanitizer;
+#endif
+
 // CI never skips.
 #define SKIP_WITHOUT_NAMESPACES() \
   if (!mayMakeHosts() && !std::getenv("CI")) GTEST_SKIP() << "this user may not create namespaces"

@@ -79,6 +79,84 @@ TEST_P(LinkFault, RandomResetsLoseAndRepeatNothing) {
   EXPECT_GT(hereResets.bytesCaught() + thereResets.bytesCaught(), 0);
 }
 
+TEST_P(LinkFault, ResetsWhileBothKindsOfStreamAreBusyHangNothing) {
+  if (kThreadSanitizer) GTEST_SKIP() << "its threads write the same bytes twice, on purpose";
+  start();
+  const Firewall resets(there(), "numgen random mod 300 0", Firewall::kReset);
+  nixlXferReqH* endless = near->request(NIXL_READ, target(), std::vector(20000, Block{0, 0, kPool}));
+  ASSERT_EQ(agent().postXferReq(endless), NIXL_IN_PROG);
+  const std::string message(kMiB, 'x');
+  for (int round = 0; round < 150; ++round)
+    ASSERT_EQ(near->move(NIXL_READ, target(), {{0, 0, 0}}, message), NIXL_SUCCESS);
+  require(agent().releaseXferReq(endless));
+  EXPECT_EQ(farNotifications().size(), 150);
+}
+
+TEST_P(LinkFault, ANotificationThatHasLeftOutlivesItsSenderAndALostPacket) {
+  start();
+  Process sender(spec("sender"));
+  const uint64_t base = near->base();
+  const auto write = [=](Node& node, const std::string& message) {
+    require(node.move(NIXL_WRITE, {"near", base}, {{0, 0, 8}}, message));
+  };
+  sender.call([](Node& node, const std::string& metadata) { node.load(metadata); }, near->metadata());
+  {
+    const Firewall loss(here(), "meta length gt 900", "drop");
+    sender.call(write, std::string(1000, 'x'));
+    sender.kill();
+  }
+  EXPECT_EQ(near->receive("sender", 1).size(), 1);
+}
+
+TEST_P(LinkFault, ALinkThatLosesLargePacketsIsLeftForTheOther) {
+  join(here(), there(), 1);
+  for (const nixl_xfer_op_t op : kOps) {
+    start();
+    nixlXferReqH* request = near->request(op, target(), {{0, 0, kPool}});
+    ASSERT_TRUE(eventually([&] { return near->explain(request).find(" and ") != std::string::npos; }));
+    const Firewall narrow(receiverOf(op), "iifname link1 meta length gt 2000", "drop");
+    ASSERT_EQ(near->run(request), NIXL_SUCCESS);
+    EXPECT_TRUE(moved(op, kPool));
+    EXPECT_GT(narrow.bytesCaught(), 0);
+  }
+}
+
+TEST_P(LinkFault, APeerThatDiedDuringACutFailsItsRequestsLongBeforeTheyStall) {
+  start();
+  {
+    const Firewall cut(here(), "", Firewall::kReset);
+    far->kill();
+    std::this_thread::sleep_for(100ms);
+  }
+  EXPECT_EQ(near->move(NIXL_WRITE, target(), {{0, 0, kMiB}}), NIXL_ERR_REMOTE_DISCONNECT);
+  EXPECT_THAT(lastError(), HasSubstr("Connection refused"));
+}
+
+TEST_P(LinkFault, AnAddressThatMovesToAnotherAgentsHostKillsNobody) {
+  const ScopedVariable port("SLUICE_TCP_PORTS", "5600-5601");
+  join(here(), there(), 1);
+  start();
+  nixlXferReqH* request = near->request(NIXL_READ, target(), {{0, 0, kPool}});
+  ASSERT_TRUE(eventually([&] { return near->explain(request).find(" and ") != std::string::npos; }));
+  const TestHost third;
+  NodeSpec other;
+  other.wrapper = third.wrapper();
+  const Process squatter(other);
+  here().run("ip link delete link1");
+  join(here(), third, 1);
+  for (int round = 0; round < 3; ++round, std::this_thread::sleep_for(200ms))
+    EXPECT_EQ(near->run(request), NIXL_SUCCESS);
+}
+
+TEST_P(LinkFault, NewerMetadataBringsANewAddress) {
+  start();
+  there().run("ip address delete 10.77.0.2/24 dev link0; ip address add 10.77.0.9/24 dev link0");
+  ASSERT_TRUE(
+      eventually([&] { return tcpAddressIn(far->metadata()).entries.at(1).ip.text() == "10.77.0.9"; }));
+  near->load(far->metadata());
+  EXPECT_EQ(near->move(NIXL_READ, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
+}
+
 TEST_P(LinkFault, EitherOfTwoLinksMayBeLostAndIsUsedAgainLater) {
   join(here(), there(), 1);
   start();
@@ -199,12 +277,15 @@ TEST_P(LinkFault, PeersThatAreFrozenOrCutOffHoldUpNoOther) {
       },
       near->metadata());
   reader.freeze();
-  const Firewall cut(there(), fmt::format("tcp dport {}", tcpAddressIn(far->metadata()).port), "drop");
+  const uint16_t port = tcpAddressIn(far->metadata()).port;
+  const Firewall cut(there(), fmt::format("tcp dport {}", port), "drop");
   nixlXferReqH* stuck = post(NIXL_WRITE, kPool / 2);
 
   EXPECT_EQ(near->move(NIXL_READ, bystander.address(), {{kPool / 2, 0, kPool / 2}}), NIXL_SUCCESS);
   EXPECT_TRUE(near->holds(5, kPool / 2, kPool / 2, 0));
   EXPECT_EQ(near->deregisterRange(0, kPool), NIXL_SUCCESS);
+  EXPECT_GT(connectionsOf(here(), fmt::format("dport {}", port)),
+            0);  // so none of that waited for a time-out
   EXPECT_EQ(agent().getXferStatus(stuck), NIXL_IN_PROG);
 }
 
@@ -212,8 +293,8 @@ TEST_P(LinkFault, ATargetFreesWhatItHeldForAnInitiatorThatVanishedWithoutAWord) 
   start();
   const Firewall cut(here(), "quota over 1 mbytes", "drop");
   post(NIXL_READ, kPool);
-  // All but the lifeline, which is idle and has its first probe after twenty seconds.
-  EXPECT_TRUE(eventually([&] { return connectionsOf(there()) <= 1; }));
+  // The streams with bytes to send. Idle ones go after their first probe, twenty seconds later.
+  EXPECT_TRUE(eventually([&] { return connectionsOf(there()) <= 2; }));
 }
 
 }  // namespace

@@ -182,9 +182,9 @@ TEST_P(Setup, SmallRequestsAndNotificationsOvertakeAnEndlessOne) {
   for (const nixl_xfer_op_t op : kOps) {
     nixlXferReqH* endless = near->request(op, target(), std::vector(200000, Block{0, 0, kPool / 2}));
     ASSERT_EQ(agent().postXferReq(endless), NIXL_IN_PROG);
-    for (const uint64_t bytes : {64, 100000})
+    for (const uint64_t bytes : {64, 100000, 8 << 20})
       EXPECT_EQ(near->move(op, target(), {{kPool / 2, kPool / 2, bytes}}, "quick"), NIXL_SUCCESS);
-    EXPECT_THAT(farNotifications(), ElementsAre("quick", "quick"));
+    EXPECT_THAT(farNotifications(), ElementsAre("quick", "quick", "quick"));
     EXPECT_EQ(agent().getXferStatus(endless), NIXL_IN_PROG);
     EXPECT_THAT(near->explain(endless), StartsWith("tcp: 3 streams"));
     require(agent().releaseXferReq(endless));
@@ -218,21 +218,37 @@ TEST_P(Setup, SixtyFourInitiatorsCostTheTargetNoThreadAndLittleMemory) {
   EXPECT_EQ(far->call([](Node& node) { return node.receive("one of many", kInitiators).size(); }),
             kInitiators);
   EXPECT_EQ(far->status("Threads"), threadsBefore);
-  EXPECT_LT((far->status("VmHWM") - kibibytesBefore) * kKiB, kInitiators * 8 * kMiB);
+  EXPECT_LT((far->status("VmHWM") - kibibytesBefore) * kKiB, kInitiators * (kSanitized ? 8 : 1) * kMiB);
 }
 
-TEST(Ways, InterfacesOnOneSubnetPairOff) {
-  const auto ip = [](uint8_t last) {
-    return tcp::Ip{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, 0, last}};
-  };
-  const tcp::Ip mask{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 0xff, 0}};
-  const tcp::Interfaces::List ours{{"a", 1, 100000, ip(1), mask, true}, {"b", 2, 25000, ip(2), mask, true}};
-  const tcp::Interfaces::List theirs{{"a", 1, 100000, ip(3), mask, true},
-                                     {"b", 2, 100000, ip(4), mask, true}};
-  std::vector<std::string> ways;
-  for (const tcp::Way& way : tcp::Address::of(theirs, "there", 1).waysFrom(ours, "here"))
-    ways.push_back(fmt::format("{} {} {}", way.source.text(), way.target.text(), way.megabits));
-  EXPECT_THAT(ways, ElementsAre("10.0.0.1 10.0.0.3 100000", "10.0.0.2 10.0.0.4 25000"));
+TEST_P(Setup, InterfacesOnOneSubnetPairOff) {
+  join(here(), there(), 1);
+  for (int number = 1; const TestHost* host : {&here(), &there()}) {
+    host->run(
+        fmt::format("ip address flush dev link1; ip address add 10.77.0.1{0}/24 dev link1; "
+                    "ip route add 10.77.0.0/24 dev link1 table 1; ip rule add from 10.77.0.1{0} table 1",
+                    number++));
+  }
+  start();
+  ASSERT_TRUE(eventually([&] { return exchange().find(" and ") != std::string::npos; }));
+  const Firewall first(there(), "iifname link0", "accept");
+  const Firewall second(there(), "iifname link1", "accept");
+  EXPECT_THAT(exchange(), HasSubstr("from 10.77.0.11 to 10.77.0.12"));
+  EXPECT_GT(std::min(first.bytesCaught(), second.bytesCaught()), kMiB);
+}
+
+TEST_P(Setup, ABridgeIsUsedOnlyIfNothingElseAnswers) {
+  join(here(), there(), 1);
+  there().run(
+      "ip link add name overlay type bridge; ip address flush dev link1; ip link set link1 master overlay; "
+      "ip address add 10.77.1.2/24 dev overlay; ip link set overlay up");
+  {
+    const Firewall cut(there(), "iifname link0", "drop");
+    start();
+    EXPECT_THAT(exchange(), HasSubstr("to 10.77.1.2"));
+  }
+  EXPECT_TRUE(
+      eventually([&] { return exchange().starts_with("tcp: 2 streams from 10.77.0.1 to 10.77.0.2."); }));
 }
 
 }  // namespace

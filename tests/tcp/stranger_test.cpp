@@ -52,7 +52,7 @@ TEST_P(Stranger, NoiseAndSilenceAreDroppedWhileRealPeersGoOn) {
     socket.send(noise);
     EXPECT_TRUE(hearOut(socket));
   }
-  EXPECT_TRUE(eventually([&] { return connectionsOf(there()) <= 256 + 4; }));
+  EXPECT_LE(connectionsOf(there()), 256 + 4);  // the noise was heard, so all the silent ones were taken in
 
   const Node newcomer("newcomer", kMiB, false, 3);
   newcomer.load(far->metadata());

@@ -12,8 +12,8 @@ namespace {
 constexpr size_t kMostEntries = 64;
 constexpr size_t kMostOfOneKind = 4;  // of one family on one interface
 
-uint32_t speedOrGuess(uint32_t megabits) {
-  return megabits != 0 ? megabits : 1000;
+uint32_t slowerOf(uint32_t first, uint32_t second) {
+  return first == 0 || second == 0 ? first + second : std::min(first, second);
 }
 
 template <class Test>
@@ -67,7 +67,7 @@ std::vector<Way> Address::waysFrom(const Interfaces::List& ours, std::string_vie
   for (const Entry& entry : entries) {
     const Ip& target = entry.ip;
     if (target.isLoopback() != (scope == ourScope)) continue;
-    Way way{{}, target, port, entry.interface, speedOrGuess(entry.megabits)};
+    Way way{{}, target, port, entry.interface, entry.megabits};
     if (target.isLoopback()) {
       ways.push_back(way);
       continue;
@@ -78,14 +78,15 @@ std::vector<Way> Address::waysFrom(const Interfaces::List& ours, std::string_vie
     const auto onLink = [&](const Interface& each) { return each.ip.sharesSubnet(target, each.mask); };
     const auto neighbours = select(ours, [&](const Interface& each) { return each.allowed && onLink(each); });
     if (!neighbours.empty()) {
-      // Where both hosts have several interfaces on one subnet, they pair off.
+      // Where both hosts have several interfaces on one subnet, they pair off. The source address picks the
+      // interface only under routing rules by source, which such hosts need anyway.
       const auto earlier = std::count_if(ways.begin(), ways.end(), [&](const Way& each) {
         return each.targetInterface != entry.interface &&
                each.target.sharesSubnet(target, neighbours[0]->mask);
       });
       const Interface& partner = *neighbours[earlier % neighbours.size()];
       if (narrowed || neighbours.size() > 1) way.source = partner.ip;
-      way.megabits = std::min(way.megabits, speedOrGuess(partner.megabits));
+      way.megabits = slowerOf(way.megabits, partner.megabits);
     } else if (narrowed) {
       const auto sources = select(ours, [&](const Interface& each) {
         return each.allowed && !each.ip.isLoopback() && each.ip.isV4() == target.isV4();

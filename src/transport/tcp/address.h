@@ -16,7 +16,7 @@ struct Way {
   Ip target;
   uint16_t port;
   uint32_t targetInterface;
-  uint32_t megabits;
+  uint32_t megabits;  // 0 if unknown
 };
 
 struct Address {

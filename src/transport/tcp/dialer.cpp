@@ -13,10 +13,17 @@ constexpr Duration kLongestBackOff = 1s;
 constexpr Duration kLongestBackOffInVain = 10min;  // for a way that never worked, while another does
 // A peer that closed the lifeline is dead unless it answers again this soon, as it would behind a proxy.
 constexpr Duration kFarewellGrace = 500ms;
-// A refusal alone may be a firewall's, so only a long run of them means that the peer has ended.
+// A refusal alone may be a firewall's. Requests wait out a short run of them, and only a long one means that
+// the peer has ended.
+constexpr Duration kRefusalGrace = 5s;
 constexpr Duration kRefusalLimit = 2min;
 // A link this many times slower than another would hold up the end of every request.
 constexpr uint64_t kSlowLinkFactor = 4;
+constexpr uint64_t kLeastRealMegabits = 100;  // what a link of unknown speed is at least
+constexpr Duration kFirstBench = 2s;
+constexpr Duration kLongestBench = 2min;
+constexpr Duration kAttemptLimit = 10s;
+constexpr size_t kMostLeads = 256;
 
 }  // namespace
 
@@ -26,53 +33,77 @@ Dialer::Dialer(Reactor& reactor, Reactor::Handler onActivity, Identity peer, con
       onActivity_(std::move(onActivity)),
       peer_(std::move(peer)),
       bulkStreams_(bulkStreams) {
-  for (const Way& way : ways) leads_.push_back({way});
+  addWays(ways);
+}
+
+void Dialer::addWays(const std::vector<Way>& ways) {
+  for (const Way& way : ways) {
+    const auto same = [&](const Lead& lead) {
+      return lead.way.source == way.source && lead.way.target == way.target;
+    };
+    if (leads_.size() < kMostLeads && std::none_of(leads_.begin(), leads_.end(), same))
+      leads_.push_back({way});
+  }
 }
 
 Dialer::News Dialer::advance() {
   heedLifeline();
-  for (auto attempt = attempts_.begin(); attempt != attempts_.end();) {
-    Dialing& handshake = attempt->handshake;
+  attempts_.remove_if([&](Attempt& attempt) {
     try {
-      if (!handshake.advance()) {
-        ++attempt;
-        continue;
-      }
-      reactor_.unwatch(handshake.socket.fd());
-      succeed(*attempt);
+      if (!attempt.handshake.advance()) return false;
+      reactor_.unwatch(attempt.handshake.socket.fd());
+      succeed(attempt);
     } catch (const Error& error) {
-      reactor_.unwatch(handshake.socket.fd());
-      const auto role = handshake.hello() ? std::optional(handshake.hello()->role) : std::nullopt;
-      noteFailure(*attempt->lead, role, error);
-      // The peer may have counted it in.
-      if (handshake.answered() && role != Role::Lifeline) news_.restart = error.what();
+      endAttempt(attempt, error);
     }
-    attempt = attempts_.erase(attempt);
-  }
+    return true;
+  });
   if (news_.restart.empty() && news_.gone.ok()) launchAll();
   return std::exchange(news_, {});
 }
 
 Dialer::News Dialer::tick(Duration elapsed) {
   restartedThisTick_ = false;
-  if (sinceFarewell_ && (*sinceFarewell_ += elapsed) > kFarewellGrace) news_.gone = peerGone(peer_.name);
+  attempts_.remove_if([&](Attempt& attempt) {
+    if ((attempt.age += elapsed) < kAttemptLimit) return false;
+    endAttempt(attempt, Broken("it takes the call and says nothing"));
+    return true;
+  });
+  // A port that still takes calls is that of a live process, which may be stopped.
+  const auto taken = [](const Attempt& attempt) {
+    return attempt.lead->everUp && attempt.handshake.socket.established();
+  };
+  if (sinceFarewell_ && (*sinceFarewell_ += elapsed) > kFarewellGrace &&
+      std::none_of(attempts_.begin(), attempts_.end(), taken))
+    news_.gone = peerGone(peer_.name);
   if (sinceRefusal_) *sinceRefusal_ += elapsed;
-  for (Lead& lead : leads_) lead.retryIn = std::max<Duration>(lead.retryIn - elapsed, 0s);
-  if (news_.gone.ok()) launchAll();
+  for (Lead& lead : leads_) {
+    lead.retryIn = std::max<Duration>(lead.retryIn - elapsed, 0s);
+    lead.benchedFor -= elapsed;
+  }
+  if (news_.restart.empty() && news_.gone.ok()) launchAll();
   return std::exchange(news_, {});
 }
 
+void Dialer::endAttempt(const Attempt& attempt, const Error& error) {
+  const Dialing& handshake = attempt.handshake;
+  reactor_.unwatch(handshake.socket.fd());
+  const auto role = handshake.hello() ? std::optional(handshake.hello()->role) : std::nullopt;
+  noteFailure(*attempt.lead, role, error);
+  // The peer may have counted it in.
+  if (handshake.answered() && role != Role::Lifeline) news_.restart = error.what();
+}
+
 void Dialer::heedLifeline() {
-  if (!lifeline_) return;
   try {
-    if (std::byte unexpected; lifeline_->receive({&unexpected, 1}) == 0) return;
+    if (lifeline_) lifeline_->requireQuiet();
   } catch (const Broken& broken) {
     if (broken.code == Broken::kClosed) {
       sinceFarewell_ = 0s;
       news_.restart = broken.what();
     }
+    dropLifeline();
   }
-  dropLifeline();
 }
 
 void Dialer::dropLifeline() {
@@ -109,12 +140,12 @@ void Dialer::noteFailure(Lead& lead, std::optional<Role> role, const Error& erro
   if (role == Role::Bulk) --lead.bulkStreams;
 
   const auto* broken = dynamic_cast<const Broken*>(&error);
-  const bool someoneElse = error.status() == NIXL_ERR_MISMATCH;
   const bool othersWork =
       std::any_of(leads_.begin(), leads_.end(), [&](const Lead& each) { return each.up && &each != &lead; });
   lead.up = false;
   lead.failure = error.what();
-  lead.refused = someoneElse || (broken && broken->code == ECONNREFUSED);
+  lead.someoneElse = error.status() == NIXL_ERR_MISMATCH;
+  lead.refused = lead.someoneElse || (broken && broken->code == ECONNREFUSED);
   lead.backOff = std::clamp(2 * lead.backOff, kFirstBackOff,
                             othersWork && !lead.everUp ? kLongestBackOffInVain : kLongestBackOff);
   lead.retryIn = lead.backOff;
@@ -124,16 +155,24 @@ void Dialer::noteFailure(Lead& lead, std::optional<Role> role, const Error& erro
                   fmt::format("cannot connect to agent {}: {}", inQuotes(peer_.name), error.what())};
     return;
   }
-  if (lead.everUp && (someoneElse || (lead.refused && sinceFarewell_))) news_.gone = peerGone(peer_.name);
+  if (lead.everUp && lead.refused && sinceFarewell_) news_.gone = peerGone(peer_.name);
+  judge();
+}
 
-  const bool allFailed =
-      std::none_of(leads_.begin(), leads_.end(), [](const Lead& each) { return each.failure.empty(); });
-  const bool refused =
-      std::any_of(leads_.begin(), leads_.end(), [](const Lead& each) { return each.refused; });
-  if (!allFailed || !refused || lifeline_) return;
+// What it means that calls are refused. Once a way has worked, only such ways can speak for the peer.
+void Dialer::judge() {
+  bool refused = false;
+  bool replaced = everConnected_;
+  for (const Lead& lead : leads_) {
+    if (everConnected_ && !lead.everUp) continue;
+    if (lead.failure.empty()) return;
+    refused |= lead.refused;
+    replaced &= lead.someoneElse;
+  }
+  if (!refused || lifeline_) return sinceRefusal_.reset();
   if (!sinceRefusal_) sinceRefusal_ = 0s;
-  if (*sinceRefusal_ > kRefusalLimit) news_.gone = peerGone(peer_.name);
-  if (everConnected_) return;
+  if (replaced || *sinceRefusal_ > kRefusalLimit) news_.gone = peerGone(peer_.name);
+  if (everConnected_ && *sinceRefusal_ < kRefusalGrace) return;
   news_.refused = {
       NIXL_ERR_REMOTE_DISCONNECT,
       fmt::format("cannot reach agent {} ({}): it has ended, or a firewall rejects the port, which "
@@ -141,10 +180,24 @@ void Dialer::noteFailure(Lead& lead, std::optional<Role> role, const Error& erro
                   inQuotes(peer_.name), describeFailures())};
 }
 
+void Dialer::bench(const Ip& target) {
+  for (Lead& lead : leads_) {
+    if (lead.way.target != target) continue;
+    if (lead.benchedFor < -kLongestBench) lead.nextBench = {};
+    lead.benchedFor = lead.nextBench = std::clamp(4 * lead.nextBench, kFirstBench, kLongestBench);
+  }
+}
+
 // The links to spread over: no two share an interface at either end, and those in use stay.
 std::vector<Dialer::Lead*> Dialer::chooseLeads() {
+  const bool allBenched = std::none_of(leads_.begin(), leads_.end(),
+                                       [](const Lead& each) { return each.up && each.benchedFor <= 0s; });
+  const auto playing = [&](const Lead& lead) { return allBenched || lead.benchedFor <= 0s; };
   uint64_t fastest = 0;
-  for (const Lead& lead : leads_) fastest = std::max<uint64_t>(fastest, lead.up ? lead.way.megabits : 0);
+  for (const Lead& lead : leads_) {
+    if (lead.up && playing(lead))
+      fastest = std::max<uint64_t>(fastest, lead.way.megabits != 0 ? lead.way.megabits : kLeastRealMegabits);
+  }
   std::vector<Lead*> chosen;
   for (const bool inUse : {true, false}) {
     for (Lead& lead : leads_) {
@@ -152,7 +205,7 @@ std::vector<Dialer::Lead*> Dialer::chooseLeads() {
       const auto overlaps = [&](const Lead* other) {
         return other->way.targetInterface == lead.way.targetInterface || other->local == lead.local;
       };
-      if (lead.way.megabits * kSlowLinkFactor < fastest) {
+      if (!playing(lead) || (lead.way.megabits != 0 && lead.way.megabits * kSlowLinkFactor < fastest)) {
         regrouping_ |= inUse;
       } else if (std::none_of(chosen.begin(), chosen.end(), overlaps)) {
         chosen.push_back(&lead);
@@ -169,7 +222,7 @@ void Dialer::launchAll() {
     if (std::none_of(attempts_.begin(), attempts_.end(), onIt)) launch(lead, std::nullopt);
   }
   const std::vector<Lead*> chosen = chooseLeads();
-  if (regrouping_) news_.restart = "a faster link has answered";
+  if (regrouping_) news_.restart = "a better link has answered";
   if (regrouping_ || chosen.empty()) return;
   if (!dialedLifeline_) launch(*chosen[0], Role::Lifeline);
   if (!dialedControl_) launch(*chosen[0], Role::Control);
@@ -216,9 +269,8 @@ void Dialer::restart() {
 }
 
 void Dialer::hurry() {
-  if (everConnected_) return;
   for (Lead& lead : leads_) {
-    if (lead.failure.empty()) continue;
+    if (lead.failure.empty() || lead.everUp) continue;
     lead.failure.clear();
     lead.retryIn = 0s;
   }

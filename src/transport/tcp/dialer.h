@@ -2,6 +2,7 @@
 // answer, and tells a dead peer from a cut link. Its owner's lock guards it.
 #pragma once
 
+#include <deque>
 #include <list>
 #include <optional>
 #include <string>
@@ -19,7 +20,7 @@ class Dialer {
   struct News {
     std::vector<std::pair<Role, Socket>> streams;
     std::string restart;  // why it must drop this epoch's streams and call restart()
-    Outcome refused;      // first contact failed; a later try may work
+    Outcome refused;      // why its requests should fail now, though a later try may work
     Outcome gone;         // for good
   };
 
@@ -34,9 +35,12 @@ class Dialer {
   // A request has come, so what failed before is worth trying again soon.
   void hurry();
   void stop();
+  void addWays(const std::vector<Way>& ways);
+  // A bulk stream to this address has broken, so others go first for a while: it may pass only small packets.
+  void bench(const Ip& target);
 
   void setWatchful(bool watchful) const;
-  bool hasLifeline() const { return lifeline_.has_value(); }
+  bool lacksLifeline() const { return !lifeline_ && !leads_.empty(); }
   std::string describeStreams() const;
   std::string describeFailures() const;
 
@@ -51,16 +55,22 @@ class Dialer {
     Duration backOff{};
     std::string failure{};
     bool refused = false;
+    bool someoneElse = false;
+    Duration benchedFor{};
+    Duration nextBench{};
   };
   struct Attempt {
     Lead* lead;
     Dialing handshake;
+    Duration age{};
   };
 
   void heedLifeline();
   void dropLifeline();
   void succeed(Attempt& attempt);
   void noteFailure(Lead& lead, std::optional<Role> role, const Error& error);
+  void judge();
+  void endAttempt(const Attempt& attempt, const Error& error);
   void launchAll();
   void launch(Lead& lead, std::optional<Role> role);
   std::vector<Lead*> chooseLeads();
@@ -73,7 +83,7 @@ class Dialer {
   const uint64_t session_ = randomId();
   uint32_t epoch_ = 0;
 
-  std::vector<Lead> leads_;
+  std::deque<Lead> leads_;
   std::list<Attempt> attempts_;
   std::optional<Socket> lifeline_;
   bool dialedLifeline_ = false;
@@ -82,7 +92,7 @@ class Dialer {
   bool regrouping_ = false;  // the coming restart is our own choice, and the ways still work
   bool restartedThisTick_ = false;
   std::optional<Duration> sinceFarewell_;  // since the peer closed the lifeline
-  std::optional<Duration> sinceRefusal_;   // since the first refusal after which nothing has answered
+  std::optional<Duration> sinceRefusal_;   // since the refusals began
   News news_;
 };
 

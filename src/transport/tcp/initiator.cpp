@@ -39,13 +39,13 @@ void Initiator::heed(Dialer::News news) {
     return closeWith(news.gone);
   }
   if (!news.restart.empty()) throw Broken(news.restart);
-  if (!news.refused.ok()) failRequests(news.refused);
+  if (!news.refused.ok() && !ready_) failRequests(news.refused);
   for (auto& [role, socket] : news.streams) addStream(role, std::move(socket));
 }
 
 bool Initiator::becomeReady() {
   // Without the lifeline, a death would look like a cut link.
-  if (!hasStreams() || (!dialer_->hasLifeline() && !plan_.ways.empty())) return false;
+  if (!hasStreams() || dialer_->lacksLifeline()) return false;
   ready_ = true;
   watchful_ = false;
   downFor_ = 0s;
@@ -58,6 +58,16 @@ bool Initiator::becomeReady() {
   return true;
 }
 
+bool Initiator::goesOnWithout(const Ip& peer) {
+  dialer_->bench(peer);
+  return false;
+}
+
+void Initiator::readdress(const Addresses& addresses) {
+  const std::vector<Way> ways = plan_.waysTo(addresses);
+  turn([&] { dialer_->addWays(ways); });
+}
+
 void Initiator::onDropped() {
   if (std::exchange(ready_, false)) ++fruitlessEpochs_;
   announcing_.clear();
@@ -67,6 +77,8 @@ void Initiator::onDropped() {
 
 void Initiator::failRequests(const Outcome& why) {
   for (const RequestPtr& request : allRequests()) {
+    // One that was cancelled goes on waiting for word that nothing of it can land.
+    if (request->outcome.ok()) request->outstanding = false;
     request->stop(why);
     settle(*request);
   }
@@ -139,12 +151,12 @@ void Initiator::cancel(Transfer& transfer) {
 }
 
 void Initiator::notify(std::string_view message, std::shared_ptr<Transfer> waiter) {
-  const auto room = [&] { return Inbox::roomFor(message, letters_.bytes() + peerUnreadBytes_, peerName_); };
-  Outcome refused;
+  Outcome refused{NIXL_ERR_BACKEND, "out of memory"};
   const auto attempt = [&] {
-    refused = closed_ ? closedBy_ : room();
-    if (!refused.ok()) return;
-    letters_.add(message, std::move(waiter));
+    Outcome room =
+        closed_ ? closedBy_ : Inbox::roomFor(message, letters_.bytes() + peerUnreadBytes_, peerName_);
+    if (room.ok()) letters_.add(message, waiter);
+    refused = std::move(room);
     if (!ready_) dialer_->hurry();
   };
   turn(attempt);
@@ -179,7 +191,7 @@ Channel::Health Initiator::health() {
     // A link that carries small frames and loses large ones would else look alive for ever.
     if (fruitlessEpochs_ < 2) pulse_ = bytesHeard();
     const bool hopeful = !closed_ && downFor_ < kHopeless;
-    const bool unsent = !letters_.empty() && !(ready_ && letters_.allSent() && controlFlushed());
+    const bool unsent = !letters_.empty() && !(ready_ && letters_.allLeft() && controlFlushed());
     health = {pulse_, hopeful && unsent, hopeful && !requests_.empty(), {}};
     if (!ready_) health.trouble = dialer_->describeFailures();
     if (fruitlessEpochs_ >= 2)
@@ -216,7 +228,7 @@ void Initiator::launch(const RequestPtr& request) {
 
 bool Initiator::writeMore() {
   if (!ready_ && !becomeReady()) return false;
-  const auto part = letters_.nextPart();
+  const auto part = letters_.nextPart(controlWritten());
   if (part) write(FrameType::Mail, bytesOf(part->head), part->bytes);
   return announceNext() || part;
 }
@@ -319,7 +331,8 @@ bool Initiator::over(Request& request) {
     return request.receiving || !request.outstanding || closed_;
   }
   if (request.needsResult) return request.confirmed;
-  if (!request.small()) fruitlessEpochs_ = 0;
+  if (!request.small() && std::exchange(request.landedBefore, request.landed.passed) < request.landed.passed)
+    fruitlessEpochs_ = 0;
   if (!request.allLanded()) return false;
   if (!request.spliced) return true;
   launch(request.shared_from_this());  // with nothing left to move, it only has its ranges checked again

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <unordered_map>
 
@@ -17,6 +18,7 @@ class Initiator final : public Link, public Channel {
   struct Plan {
     Identity peer;
     std::vector<Way> ways;
+    std::function<std::vector<Way>(const Addresses&)> waysTo;  // for newer metadata
     unsigned bulkStreams = 1;
     Outcome dataRefusal;  // if a setting allows only notifications
     std::string whyNotFaster;
@@ -32,6 +34,7 @@ class Initiator final : public Link, public Channel {
   Health health() override;
   bool lost() const override { return closed_; }
   void close() override;
+  void readdress(const Addresses& addresses) override;
 
   void tick(Duration elapsed);
 
@@ -44,6 +47,7 @@ class Initiator final : public Link, public Channel {
     bool canceling = false;
     bool confirmed = false;  // by a Result
     bool needsResult = false;
+    uint64_t landedBefore = 0;  // when it was last settled
 
     bool allAnnounced() const { return announced.segment == batch->segments().size(); }
   };
@@ -53,7 +57,8 @@ class Initiator final : public Link, public Channel {
   std::optional<std::shared_ptr<Job>> receiver(uint64_t id) override;
   void settle(Job& job) override;
   bool writeMore() override;
-  void onFlushed() override { letters_.noteFlushed(); }
+  void onSent(uint64_t total) override { letters_.noteSent(total); }
+  bool goesOnWithout(const Ip& peer) override;
   void onDropped() override;
 
   // Connecting

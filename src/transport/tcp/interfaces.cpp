@@ -25,12 +25,23 @@ ifreq requestFor(const std::string& name) {
   return request;
 }
 
-uint32_t megabitsOf(const std::string& name, const Fd& socket) {
-  ethtool_cmd link{};
-  link.cmd = ETHTOOL_GSET;
+// Zeros if the driver does not answer.
+template <class Answer>
+Answer askDriver(const std::string& name, const Fd& socket, uint32_t command) {
+  Answer answer{};
+  answer.cmd = command;
   ifreq request = requestFor(name);
-  request.ifr_data = reinterpret_cast<char*>(&link);
-  const uint32_t speed = ioctl(socket.get(), SIOCETHTOOL, &request) == 0 ? ethtool_cmd_speed(&link) : 0;
+  request.ifr_data = reinterpret_cast<char*>(&answer);
+  return ioctl(socket.get(), SIOCETHTOOL, &request) == 0 ? answer : Answer{};
+}
+
+uint32_t megabitsOf(const std::string& name, const Fd& socket) {
+  const std::string driver = askDriver<ethtool_drvinfo>(name, socket, ETHTOOL_GDRVINFO).driver;
+  for (const char* indirect : {"", "bridge", "geneve", "tun", "vxlan", "wireguard"}) {
+    if (driver == indirect) return kLastResort;
+  }
+  const auto link = askDriver<ethtool_cmd>(name, socket, ETHTOOL_GSET);
+  const uint32_t speed = ethtool_cmd_speed(&link);
   return speed == static_cast<uint32_t>(SPEED_UNKNOWN) ? 0 : speed;
 }
 

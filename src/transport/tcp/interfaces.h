@@ -11,6 +11,10 @@
 
 namespace sluice::tcp {
 
+// As the speed of a tunnel or a bridge, whose own figure means nothing: it is used only if nothing else
+// works.
+inline constexpr uint32_t kLastResort = 1;
+
 // One address of an interface that is up.
 struct Interface {
   std::string name;

@@ -14,14 +14,14 @@ void Letters::add(std::string_view message, std::shared_ptr<Transfer> waiter) {
 
 std::deque<Letters::Letter>::iterator Letters::erase(const std::deque<Letter>::iterator& letter,
                                                      const Outcome& why) {
-  if (static_cast<size_t>(letter - letters_.begin()) == sent_) offset_ = 0;
+  if (static_cast<size_t>(letter - letters_.begin()) == written_) offset_ = 0;
   bytes_ -= Inbox::costOf(letter->message);
   endings_.add(std::move(letter->waiter), why);
   return letters_.erase(letter);
 }
 
 void Letters::withdraw(const Transfer& waiter) {
-  const auto letter = std::find_if(letters_.begin() + sent_, letters_.end(),
+  const auto letter = std::find_if(letters_.begin() + written_, letters_.end(),
                                    [&](const Letter& each) { return each.waiter.get() == &waiter; });
   if (letter != letters_.end()) erase(letter, canceled());
 }
@@ -31,39 +31,41 @@ void Letters::failWaiters(const Outcome& why) {
     letter = letter->waiter ? erase(letter, why) : std::next(letter);
 }
 
-std::optional<Letters::Part> Letters::nextPart() {
-  if (allSent()) return std::nullopt;
-  Letter& letter = letters_[sent_];
+std::optional<Letters::Part> Letters::nextPart(uint64_t written) {
+  if (written_ == letters_.size()) return std::nullopt;
+  Letter& letter = letters_[written_];
   const Part part{
-      {firstNumber_ + sent_, static_cast<uint32_t>(offset_), static_cast<uint32_t>(letter.message.size())},
+      {firstNumber_ + written_, static_cast<uint32_t>(offset_), static_cast<uint32_t>(letter.message.size())},
       std::string_view(letter.message).substr(offset_, kControlPortion)};
   offset_ += part.bytes.size();
   if (offset_ < letter.message.size()) return part;
-  ++sent_;
+  ++written_;
   offset_ = 0;
-  if (letter.waiter) {
-    // It will arrive, so its request must not fail as stalled. The link's time-out bounds the wait.
-    letter.waiter->awaits.store(Transfer::Awaits::Us, std::memory_order_relaxed);
-    leaving_.push_back(std::move(letter.waiter));
-  }
+  letter.endsAt = written + sizeof(FrameHead) + sizeof(MailHead) + part.bytes.size();
+  // It can no longer be stopped, so its request must not fail as stalled. The link's time-out bounds the
+  // wait.
+  if (letter.waiter) letter.waiter->awaits.store(Transfer::Awaits::Us, std::memory_order_relaxed);
   return part;
 }
 
-void Letters::noteFlushed() {
-  for (auto& waiter : leaving_) endings_.add(std::move(waiter), {});
-  leaving_.clear();
+void Letters::noteSent(uint64_t total) {
+  for (; left_ < written_ && letters_[left_].endsAt <= total; ++left_)
+    endings_.add(std::move(letters_[left_].waiter), {});
 }
 
 void Letters::noteDelivered(uint64_t count) {
-  for (; firstNumber_ < count && sent_ > 0; ++firstNumber_, --sent_) {
+  for (; firstNumber_ < count && left_ > 0; ++firstNumber_, --left_, --written_) {
     bytes_ -= Inbox::costOf(letters_.front().message);
     letters_.pop_front();
   }
 }
 
 void Letters::rewind() {
-  noteFlushed();
-  sent_ = offset_ = 0;
+  for (; left_ < written_; ++left_) {
+    if (const auto& waiter = letters_[left_].waiter)
+      waiter->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
+  }
+  left_ = written_ = offset_ = 0;
 }
 
 }  // namespace sluice::tcp

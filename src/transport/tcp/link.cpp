@@ -55,15 +55,16 @@ void Link::setWatchful(bool watchful) const {
   for (const auto& stream : bulk_) stream->socket.setWatchful(watchful);
 }
 
+void Link::dropStream(Stream& stream, Reactor& reactor, bool gently) {
+  stream.dropped = true;
+  reactor.unwatch(stream.socket.fd());
+  if (!gently) stream.socket.abortOnClose();
+  --board_.streams;
+}
+
 void Link::dropStreams(bool gently) {
-  const auto drop = [&](Stream& stream, Reactor& reactor) {
-    stream.dropped = true;
-    reactor.unwatch(stream.socket.fd());
-    if (!gently) stream.socket.abortOnClose();
-    --board_.streams;
-  };
-  if (const auto control = std::exchange(control_, nullptr)) drop(*control, board_.control);
-  for (const auto& stream : std::exchange(bulk_, {})) drop(*stream, board_.bulk);
+  if (const auto control = std::exchange(control_, nullptr)) dropStream(*control, board_.control, gently);
+  for (const auto& stream : std::exchange(bulk_, {})) dropStream(*stream, board_.bulk, gently);
   outbox_.clear();
   outboxStuck_ = false;
   smallJobs_ = {};
@@ -103,8 +104,10 @@ size_t Link::readControl() {
   while (const auto frame = reader.front()) {
     const auto landing = frame->type == FrameType::Data ? admit(*frame) : Landing{};
     if (!landing) fail(NIXL_ERR_MISMATCH, "it sent bytes ahead of their request");
-    if (landing->job)
+    if (landing->job) {
+      ++landing->job->copying;
       commit(*control_, *landing, unpack(host_, *landing->job, landing->chunk, landing->bytes));
+    }
     reader.pop(*frame);
   }
   return got;
@@ -146,10 +149,11 @@ void Link::sendControl() {
       more |= writeSmallData();
     }
     if (outbox_.empty()) break;
-    outbox_.erase(0, control_->socket.send(outbox_));
+    const size_t sent = control_->socket.send(outbox_);
+    outbox_.erase(0, sent);
+    onSent(controlSent_ += sent);
     outboxStuck_ = !outbox_.empty();
     if (outboxStuck_) break;
-    onFlushed();
   }
   control_->sending = more || outboxStuck_;
   updateInterest(*control_);
@@ -189,7 +193,6 @@ std::optional<Link::Landing> Link::admit(const Frame& frame) {
   payload.require(job->receiving && !bytes.empty() && chunk.bytes == bytes.size() &&
                   end.passed <= job->batch->bytes());
   job->spliced |= head.spliced != 0;
-  ++job->copying;
   return Landing{job, chunk, end, reinterpret_cast<const std::byte*>(bytes.data())};
 }
 
@@ -216,7 +219,10 @@ void Link::serveBulk(Stream& stream) {
     sendBulk(stream);
   } catch (const std::exception& failure) {
     turn([&] {
-      if (!stream.dropped) breakDown(failure);
+      if (stream.dropped) return;
+      if (!dynamic_cast<const Broken*>(&failure) || !goesOnWithout(stream.peer)) return breakDown(failure);
+      dropStream(stream, board_.bulk, /*gently=*/false);
+      std::erase_if(bulk_, [&](const auto& each) { return each.get() == &stream; });
     });
   }
   stream.taken.store(false, std::memory_order_release);
@@ -228,20 +234,25 @@ void Link::summonFor(const Job& job, uint64_t bytesLeft) const {
   if (job.outcome.ok() && threads > 1) host_.crew.summon(std::min<uint64_t>(threads - 1, bytesLeft / kMiB));
 }
 
+// Not in a turn, whose end may drop the streams and would then wait for this very landing.
+std::optional<Link::Landing> Link::beginLanding(Stream& stream, const Frame& frame) {
+  const std::lock_guard lock(mutex_);
+  if (stream.dropped) return std::nullopt;
+  auto landing = admit(frame);
+  stream.front = landing ? Stream::Front::None : Stream::Front::Early;
+  updateInterest(stream);
+  if (landing && landing->job) {
+    summonFor(*landing->job, landing->job->batch->bytes() - landing->end.passed);
+    ++landing->job->copying;
+    ++landings_;
+  }
+  return landing;
+}
+
 void Link::receiveBulk(Stream& stream) {
   if (!stream.reader.front()) bytesHeard_ += stream.reader.fill(stream.socket);
   while (const auto frame = stream.reader.front()) {
-    std::optional<Landing> landing;
-    turn([&] {
-      if (stream.dropped) return;
-      landing = admit(*frame);
-      stream.front = landing ? Stream::Front::None : Stream::Front::Early;
-      if (landing && landing->job) {
-        ++landings_;
-        summonFor(*landing->job, landing->job->batch->bytes() - landing->end.passed);
-      }
-      updateInterest(stream);
-    });
+    const std::optional<Landing> landing = beginLanding(stream, *frame);
     if (!landing) return;
     if (landing->job) {
       const Outcome outcome = unpack(host_, *landing->job, landing->chunk, landing->bytes);

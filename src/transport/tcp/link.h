@@ -53,7 +53,10 @@ class Link : public std::enable_shared_from_this<Link> {
   virtual void settle(Job& job) = 0;
   // Writes one more frame of its own, if it has one, and says whether it did.
   virtual bool writeMore() { return false; }
-  virtual void onFlushed() {}
+  // The kernel has taken the control stream's bytes up to this count.
+  virtual void onSent(uint64_t /*total*/) {}
+  // A bulk stream to this address has broken. False to drop the others too.
+  virtual bool goesOnWithout(const Ip& peer) = 0;
   // The streams are gone, and no more of their bytes can land.
   virtual void onDropped() = 0;
 
@@ -69,6 +72,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void acknowledgeLater() const { board_.acknowledgeLater({control_, &control_->socket}); }
   void write(FrameType type, std::string_view head, std::string_view body = {});
+  uint64_t controlWritten() const { return controlSent_ + outbox_.size(); }
   void sendData(const std::shared_ptr<Job>& job);
   // Lets streams go on that met Data ahead of its request.
   void resumeStreams();
@@ -85,9 +89,12 @@ class Link : public std::enable_shared_from_this<Link> {
  private:
   struct Stream {
     Stream(Switchboard& board, Socket connected)
-        : socket(std::move(connected)), reader(board.buffers), parcel(board.buffers, board.pipes) {}
+        : socket(std::move(connected)),
+          reader(board.buffers),
+          parcel(board.buffers, board.pipes, board.maySplice) {}
 
     Socket socket;
+    const Ip peer = socket.peerIp();
     std::atomic<bool> taken{false};  // by the thread that may use the next two
     FrameReader reader;
     Parcel parcel;
@@ -104,6 +111,7 @@ class Link : public std::enable_shared_from_this<Link> {
     const std::byte* bytes;
   };
 
+  void dropStream(Stream& stream, Reactor& reactor, bool gently);
   size_t readControl();
   void sendControl();
   bool writeSmallData();
@@ -111,6 +119,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void receiveBulk(Stream& stream);
   void sendBulk(Stream& stream);
   std::optional<Landing> admit(const Frame& frame);
+  std::optional<Landing> beginLanding(Stream& stream, const Frame& frame);
   void commit(const Stream& stream, const Landing& landing, const Outcome& outcome);
   void summonFor(const Job& job, uint64_t bytesLeft) const;
   void updateInterest(Stream& stream);
@@ -120,6 +129,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::shared_ptr<Stream> control_;
   std::vector<std::shared_ptr<Stream>> bulk_;
   std::string outbox_;
+  uint64_t controlSent_ = 0;
   bool outboxStuck_ = false;
   JobQueue<Job> smallJobs_;
   JobQueue<Job> largeJobs_;

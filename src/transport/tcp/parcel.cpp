@@ -53,7 +53,8 @@ Outcome Parcel::load(const Host& host, const Job& job, uint64_t id, const Chunk&
 
 // Whatever stops it is left to packing, which works on any memory or else names the cause.
 bool Parcel::splice(const Host& host, const Job& job, uint64_t id, const Chunk& chunk) {
-  if (job.batch->meanBlockBytes() < kLeastSplicedBlock || job.batch->bytes() < kLeastSplicedRequest)
+  if (!maySplice_ || job.batch->meanBlockBytes() < kLeastSplicedBlock ||
+      job.batch->bytes() < kLeastSplicedRequest)
     return false;
   std::array<iovec, Chunk::kMaxPieces> pieces;
   size_t count = 0;
@@ -65,13 +66,13 @@ bool Parcel::splice(const Host& host, const Job& job, uint64_t id, const Chunk& 
   auto pipe = pipes_.take();
   const int input = pipe->ends[1].get();
   const Heads heads = headsOf(id, chunk, true);
-  if (write(input, &heads, sizeof heads) != sizeof heads) return false;
+  if (write(input, &heads, sizeof heads) != sizeof heads) return maySplice_ = false;
   ssize_t taken = 0;
   whileRegistered(host, job, chunk, [&] {
     taken = vmsplice(input, pieces.data(), count, SPLICE_F_NONBLOCK);
     return Outcome{};
   });
-  if (taken != static_cast<ssize_t>(chunk.bytes)) return false;
+  if (taken != static_cast<ssize_t>(chunk.bytes)) return maySplice_ = false;
   pipe_ = std::move(pipe);
   return true;
 }

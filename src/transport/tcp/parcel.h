@@ -21,7 +21,9 @@ Outcome packFrame(const Host& host, const Job& job, uint64_t id, const Chunk& ch
 // stop in the middle of a frame.
 class Parcel {
  public:
-  Parcel(Pool<Buffer>& buffers, Pool<Pipe>& pipes) : buffers_(buffers), pipes_(pipes) {}
+  // It clears `maySplice` when that fails.
+  Parcel(Pool<Buffer>& buffers, Pool<Pipe>& pipes, std::atomic<bool>& maySplice)
+      : buffers_(buffers), pipes_(pipes), maySplice_(maySplice) {}
 
   bool empty() const { return left_ == 0; }
   // It stays empty on failure. The job's id is passed apart, as it changes under the link's lock.
@@ -34,6 +36,7 @@ class Parcel {
 
   Pool<Buffer>& buffers_;
   Pool<Pipe>& pipes_;
+  std::atomic<bool>& maySplice_;
   std::unique_ptr<Buffer> buffer_;
   std::unique_ptr<Pipe> pipe_;
   size_t size_ = 0;

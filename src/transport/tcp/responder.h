@@ -31,6 +31,8 @@ class Responder final : public Link {
   void onFrame(FrameType type, Reader& payload) override;
   std::optional<std::shared_ptr<Job>> receiver(uint64_t id) override;
   void settle(Job& job) override;
+  // So the initiator learns which link failed, and notifications that are still on their way arrive.
+  bool goesOnWithout(const Ip& /*peer*/) override { return controlSocket() != nullptr; }
   void onDropped() override;
 
   void onMail(Reader& payload);

@@ -71,11 +71,11 @@ void Server::holdLifeline(Socket socket) {
     const auto held = lifelines_.find(fd);
     if (held == lifelines_.end()) return;
     try {
-      if (std::byte unexpected; held->second.receive({&unexpected, 1}) == 0) return;
+      held->second.requireQuiet();
     } catch (const Broken&) {
+      board_.host.reactor.unwatch(fd);
+      lifelines_.erase(held);
     }
-    board_.host.reactor.unwatch(fd);
-    lifelines_.erase(held);
   });
   lifelines_.emplace(fd, std::move(socket));
 }

@@ -140,6 +140,10 @@ size_t Socket::spliceFrom(int pipe, size_t bytes) const {
   return moved;
 }
 
+void Socket::requireQuiet() const {
+  if (std::byte unexpected; receive({&unexpected, 1}) != 0) throw Broken(EPROTO);
+}
+
 void Socket::tune() const {
   setWatchful(false);
   if (roundTrip() < kLocalRoundTrip) return;
@@ -161,6 +165,12 @@ void Socket::abortOnClose() const {
 
 Ip Socket::localIp() const {
   return Ip::of(*localAddress(fd()).get());
+}
+
+Ip Socket::peerIp() const {
+  SocketAddress address;
+  getpeername(fd(), address.get(), &address.length);
+  return Ip::of(*address.get());
 }
 
 Seconds Socket::roundTrip() const {

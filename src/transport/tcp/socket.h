@@ -50,6 +50,9 @@ class Socket {
   size_t receive(std::span<std::byte> room) const;
   size_t spliceFrom(int pipe, size_t bytes) const;
 
+  // Throws Broken if anything has come, or the connection has ended.
+  void requireQuiet() const;
+
   // Call once the handshake has measured the link.
   void tune() const;
   // Whether the kernel probes a quiet link often enough to find it cut within seconds.
@@ -59,7 +62,9 @@ class Socket {
   // Makes closing drop what is unsent and reset the connection.
   void abortOnClose() const;
 
+  bool established() const { return static_cast<bool>(peerIp()); }
   Ip localIp() const;
+  Ip peerIp() const;  // none unless it is established
   Seconds roundTrip() const;
   bool allAcknowledged() const;  // by the other side's kernel
   int fd() const { return fd_.get(); }

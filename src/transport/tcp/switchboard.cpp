@@ -54,6 +54,7 @@ void Switchboard::attend(Attention events) {
 }
 
 void Switchboard::tick() {
+  maySplice = true;
   buffers.trim();
   pipes.trim();
 }

@@ -29,7 +29,8 @@ class Switchboard {
   Reactor bulk;
   Pool<Buffer> buffers;
   Pool<Pipe> pipes;
-  std::atomic<size_t> streams{0};  // with none, a look for work needs no system call
+  std::atomic<bool> maySplice{true};  // after a failure, not until the next tick
+  std::atomic<size_t> streams{0};     // with none, a look for work needs no system call
 
  private:
   // Wakes the progress thread, once, for the streams of a reactor.

@@ -32,7 +32,17 @@ class TcpTransport final : public Transport {
   std::shared_ptr<Channel> connect(const Identity& peer, PathSet paths, std::string_view bytes) override {
     const Address address = Address::decode(bytes);
     requireVersion(peer.name, address.version, kWireVersion);
-    Initiator::Plan plan{peer, address.waysFrom(*interfaces_.list(), scope_), bulkStreams_, {}, {}};
+    Initiator::Plan plan{peer,
+                         address.waysFrom(*interfaces_.list(), scope_),
+                         [this](const Addresses& newer) {
+                           const auto found = newer.find(kTcpTransport.name);
+                           return found == newer.end()
+                                      ? std::vector<Way>()
+                                      : Address::decode(found->second).waysFrom(*interfaces_.list(), scope_);
+                         },
+                         bulkStreams_,
+                         {},
+                         {}};
     if (plan.ways.empty()) failNoWay(peer.name, address);
     const PathPolicy& policy = board_.host.paths;
     plan.whyNotFaster = address.scope == scope_

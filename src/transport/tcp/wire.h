@@ -16,7 +16,7 @@ enum class Role : uint32_t {
   Bulk,      // those, on whichever stream has room
 };
 
-// A stream's place. When one breaks, both ends drop all of its epoch and the initiator dials the next.
+// A stream's place. When one breaks, the initiator drops all of its epoch and dials the next.
 struct Hello {
   uint64_t session;  // random, for the life of the initiator's channel
   uint32_t epoch;
