@@ -33,10 +33,12 @@ pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)  # used as a header-only library
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/discovery/etcd/")
 add_library(sluice_core OBJECT ${core_sources})
 target_include_directories(sluice_core PUBLIC include src)
 target_include_directories(sluice_core SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
-target_link_libraries(sluice_core PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads)
+target_link_libraries(sluice_core PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/modules.cmake)
 
 if(SLUICE_PYTHON)
   add_subdirectory(python)

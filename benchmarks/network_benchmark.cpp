@@ -8,9 +8,9 @@
 #include <list>
 #include <random>
 
+#include "net/tcp_socket.h"
 #include "support/network.h"
 #include "support/process.h"
-#include "transport/tcp/socket.h"
 
 namespace sluice::test {
 namespace {
@@ -78,7 +78,8 @@ class DelayedLink {
         std::stoi(here_.run("dpipe vde_plug tap://near = wirefilter --delay 1 = vde_plug tap://far > "
                             "/dev/null 2>&1 & echo $!"));
     here_.run(
-        "timeout 5 sh -c 'until ip link | grep -q near && ip link | grep -q far; do sleep 0.1; done'; ip link set far "
+        "timeout 5 sh -c 'until ip link | grep -q near && ip link | grep -q far; do sleep 0.1; done'; ip "
+        "link set far "
         "netns " +
         there_.path() + "; ip address add 10.77.0.1/24 dev near; ip link set near up");
     there_.run("ip address add 10.77.0.2/24 dev far; ip link set far up");
@@ -109,8 +110,8 @@ double medianSeconds(Step step) {
 
 // The kernel's refusal of a connection takes one round trip.
 void bareRoundTrip() {
-  constexpr tcp::Ip kThere{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 77, 0, 2}};
-  const auto socket = tcp::Socket::connect({}, kThere, 1);
+  constexpr Ip kThere{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 77, 0, 2}};
+  const auto socket = TcpSocket::connect({}, kThere, 1);
   pollfd refused{socket.fd(), POLLIN, 0};
   poll(&refused, 1, -1);
 }

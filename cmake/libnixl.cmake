@@ -13,6 +13,7 @@ target_include_directories(nixl PUBLIC
 set_target_properties(nixl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 install(TARGETS nixl EXPORT nixl)
+install(TARGETS ${SLUICE_MODULES} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT nixl NAMESPACE nixl:: FILE nixlConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/nixl)
 

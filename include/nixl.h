@@ -97,13 +97,17 @@ class SLUICE_EXPORT nixlAgent {
   nixl_status_t makeConnection(const std::string& remote_agent,
                                const nixl_opt_args_t* extra_params = nullptr);
 
-  // Metadata services and memory views: NIXL_ERR_NOT_SUPPORTED in this version.
+  // Metadata services: the listener at extra_params->ipAddr, or else the agent's store. These return at once;
+  // poll checkRemoteMD, which gives NIXL_ERR_NOT_ALLOWED if a fetch was refused.
 
   nixl_status_t sendLocalMD(const nixl_opt_args_t* extra_params = nullptr) const;
   nixl_status_t sendLocalPartialMD(const nixl_reg_dlist_t& descs,
                                    const nixl_opt_args_t* extra_params = nullptr) const;
   nixl_status_t fetchRemoteMD(std::string remote_name, const nixl_opt_args_t* extra_params = nullptr);
   nixl_status_t invalidateLocalMD(const nixl_opt_args_t* extra_params = nullptr) const;
+
+  // Memory views: NIXL_ERR_NOT_SUPPORTED in this version.
+
   nixl_status_t prepMemView(const nixl_remote_dlist_t& dlist, nixlMemViewH& mvh,
                             const nixl_opt_args_t* extra_params = nullptr) const;
   nixl_status_t prepMemView(const nixl_local_dlist_t& dlist, nixlMemViewH& mvh,
@@ -126,6 +130,8 @@ class SLUICE_EXPORT nixlAgent {
   nixl_status_t cancelXfer(nixlXferReqH* req_hndl) const;
   // "PATH: why", for the latest post, or for the next if there was none.
   nixl_status_t explainXfer(const nixlXferReqH* req_hndl, std::string& explanation) const;
+  // The port of the metadata listener, which the kernel picked if listenPort was 0.
+  nixl_status_t getListenPort(uint16_t& port) const;
 
  private:
   std::unique_ptr<nixlAgentData> data;

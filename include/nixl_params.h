@@ -22,7 +22,7 @@ struct nixlAgentConfig {
   nixl_thread_sync_t syncMode = kDefaultSyncMode;
   bool captureTelemetry = kDefaultCaptureTelemetry;
   uint64_t pthrDelay = kDefaultPthrDelayUs;
-  uint64_t lthrDelay = kDefaultLthrDelayUs;
+  uint64_t lthrDelay = kDefaultLthrDelayUs;  // no effect: the listener answers at once
   std::chrono::microseconds etcdWatchTimeout = kDefaultEtcdWatchTimeout;
 
   nixlAgentConfig() = default;

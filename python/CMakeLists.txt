@@ -13,5 +13,5 @@ target_link_options(_bindings PRIVATE -Wl,--version-script=${CMAKE_CURRENT_BINAR
 nanobind_add_stub(_bindings_stub MODULE _bindings OUTPUT _bindings.pyi INCLUDE_PRIVATE
   PYTHON_PATH $<TARGET_FILE_DIR:_bindings> DEPENDS _bindings)
 
-install(TARGETS _bindings LIBRARY DESTINATION sluice COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS _bindings ${SLUICE_MODULES} LIBRARY DESTINATION sluice COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_bindings.pyi DESTINATION sluice COMPONENT python EXCLUDE_FROM_ALL)

@@ -8,6 +8,7 @@ target_link_libraries(sluice_test_support PUBLIC sluice_core)
 file(GLOB test_sources CONFIGURE_DEPENDS conformance/*.cpp tcp/*.cpp unit/*.cpp)
 add_executable(sluice_tests support/main.cpp ${test_sources})
 target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core GTest::gmock)
+sluice_use_modules(sluice_tests)
 # Tests spend their time in the library, and their build in GoogleTest's headers.
 target_compile_options(sluice_tests PRIVATE -O0)
 gtest_discover_tests(sluice_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)

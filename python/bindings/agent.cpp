@@ -224,11 +224,53 @@ void bindMetadata(AgentClass& bound) {
       });
 }
 
+void bindMetadataServices(AgentClass& bound) {
+  const auto where = [](const std::string& host, int port, nb::handle label = {}) {
+    return Agent::Where{host, port, label ? std::string(Text(label).view()) : ""};
+  };
+  bound
+      .def(
+          "sendLocalMD",
+          [=](const PyAgent& self, const std::string& host, int port) {
+            self.run([to = where(host, port)](Agent& agent) { agent.sendMetadata(to); });
+          },
+          "ip_addr"_a = "", "port"_a = 0)
+      .def(
+          "sendLocalPartialMD",
+          [=](const PyAgent& self, const RegList& descs, bool withContact, const Handles& backends,
+              const std::string& host, int port, nb::handle label) {
+            self.run([&, to = where(host, port, label), list = descs.snapshot()](
+                         Agent& agent) { agent.sendPartialMetadata(to, *list, withContact); },
+                     backends);
+          },
+          "descs"_a, "inc_conn_info"_a.none() = false, "backends"_a = Handles(), "ip_addr"_a = "",
+          "port"_a = 0, "label"_a = "")
+      .def(
+          "fetchRemoteMD",
+          [=](const PyAgent& self, nb::handle name, const std::string& host, int port, nb::handle label) {
+            const Text peer(name);
+            self.run([&, from = where(host, port, label)](Agent& agent) {
+              agent.fetchMetadata(from, peer.view());
+            });
+          },
+          "remote_agent"_a, "ip_addr"_a = "", "port"_a = 0, "label"_a = "")
+      .def(
+          "invalidateLocalMD",
+          [=](const PyAgent& self, const std::string& host, int port) {
+            self.run([at = where(host, port)](Agent& agent) { agent.invalidateMetadata(at); });
+          },
+          "ip_addr"_a = "", "port"_a = 0)
+      .def("getListenPort",
+           [](const PyAgent& self) { return self.run([](Agent& agent) { return agent.listenPort(); }); })
+      // Like checkRemoteMD, but a refusal raises.
+      .def("_knows", [](const PyAgent& self, nb::handle name, const XferList& descs) {
+        const Text peer(name);
+        return self.run(
+            [&, list = descs.snapshot()](Agent& agent) { return agent.knows(peer.view(), *list); });
+      });
+}
+
 void bindUnsupported(AgentClass& bound) {
-  for (const char* name : {"sendLocalMD", "sendLocalPartialMD", "fetchRemoteMD", "invalidateLocalMD"}) {
-    bound.def(name,
-              [](const PyAgent&, const nb::args&, const nb::kwargs&) { Agent::refuseMetadataService(); });
-  }
   for (const char* name : {"prepMemView", "releaseMemView"}) {
     bound.def(name, [](const PyAgent&, const nb::args&, const nb::kwargs&) -> Handle {
       Agent::refuseMemoryView();
@@ -423,8 +465,8 @@ class Watcher {
 void bindAgent(nb::module_& module) {
   AgentClass bound(module, "nixlAgent", nb::is_weak_referenceable());
   bound.def(nb::init<nb::handle, const nixlAgentConfig&>());
-  for (const auto bind : {bindBackends, bindRegistration, bindMetadata, bindUnsupported, bindLists,
-                          bindRequests, bindNotifications, bindAdditions, bindShortcuts}) {
+  for (const auto bind : {bindBackends, bindRegistration, bindMetadata, bindMetadataServices, bindUnsupported,
+                          bindLists, bindRequests, bindNotifications, bindAdditions, bindShortcuts}) {
     bind(bound);
   }
   nb::class_<Watcher>(module, "_Watcher")

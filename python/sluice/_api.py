@@ -328,13 +328,17 @@ class nixl_agent:
         self.agent.invalidateRemoteMD(agent)
 
     def check_remote_metadata(self, agent: Text, descs: nixlXferDList | None = None) -> bool:
-        wanted = descs or nixlXferDList(nixlBind.nixl_mem_t.DRAM_SEG)
-        return self.agent.checkRemoteMD(agent, wanted) == nixlBind.nixl_status_t.NIXL_SUCCESS
+        """Raises nixlNotAllowedError if a fetch of this agent was refused."""
+        return self.agent._knows(agent, descs or nixlXferDList(nixlBind.nixl_mem_t.DRAM_SEG))
 
     def make_connection(self, remote_agent: Text, backends: Sequence[str] = ()) -> None:
         self.agent.makeConnection(remote_agent, self._handles(backends))
 
-    # Metadata services and memory views, which raise nixlNotSupportedError in this version
+    # Metadata services: the listener at ip_addr, or else the agent's store. None waits for the network.
+
+    def get_listen_port(self) -> int:
+        """The port of this agent's listener, which the kernel picked if listen_port was 0."""
+        return self.agent.getListenPort()
 
     def send_local_metadata(self, ip_addr: str = "", port: int = DEFAULT_COMM_PORT) -> None:
         self.agent.sendLocalMD(ip_addr, port)
@@ -357,6 +361,8 @@ class nixl_agent:
 
     def invalidate_local_metadata(self, ip_addr: str = "", port: int = DEFAULT_COMM_PORT) -> None:
         self.agent.invalidateLocalMD(ip_addr, port)
+
+    # Memory views, which raise nixlNotSupportedError in this version
 
     def prep_mem_view(
         self, dlist: nixlXferDList | nixlRemoteDList, *, backends: Sequence[str] | None = None

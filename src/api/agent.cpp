@@ -42,6 +42,10 @@ std::optional<std::string_view> notificationIn(Extra extra) {
   return std::nullopt;
 }
 
+Agent::Where whereIn(Extra extra) {
+  return extra ? Agent::Where{extra->ipAddr, extra->port, extra->metadataLabel} : Agent::Where{};
+}
+
 sluice::Instant deadlineOf(nixlAgent::Timeout timeout) {
   return timeout ? sluice::deadlineAfter(*timeout) : sluice::Instant::max();
 }
@@ -301,24 +305,32 @@ nixl_status_t nixlAgent::makeConnection(const std::string& remote_agent, Extra e
   return data->call(extra_params, [&](Agent& agent) { agent.connect(remote_agent); });
 }
 
-// Metadata services and memory views
+// Metadata services
 
-nixl_status_t nixlAgent::sendLocalMD(Extra /*extra_params*/) const {
-  return data->call([](Agent&) { Agent::refuseMetadataService(); });
+nixl_status_t nixlAgent::sendLocalMD(Extra extra_params) const {
+  return data->call([&](Agent& agent) { agent.sendMetadata(whereIn(extra_params)); });
 }
 
-nixl_status_t nixlAgent::sendLocalPartialMD(const nixl_reg_dlist_t& /*descs*/, Extra /*extra_params*/) const {
-  return data->call([](Agent&) { Agent::refuseMetadataService(); });
+nixl_status_t nixlAgent::sendLocalPartialMD(const nixl_reg_dlist_t& descs, Extra extra_params) const {
+  return data->call(extra_params, [&](Agent& agent) {
+    agent.sendPartialMetadata(whereIn(extra_params), descs, extra_params && extra_params->includeConnInfo);
+  });
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): NIXL's signature
-nixl_status_t nixlAgent::fetchRemoteMD(std::string /*remote_name*/, Extra /*extra_params*/) {
-  return data->call([](Agent&) { Agent::refuseMetadataService(); });
+nixl_status_t nixlAgent::fetchRemoteMD(std::string remote_name, Extra extra_params) {
+  return data->call([&](Agent& agent) { agent.fetchMetadata(whereIn(extra_params), remote_name); });
 }
 
-nixl_status_t nixlAgent::invalidateLocalMD(Extra /*extra_params*/) const {
-  return data->call([](Agent&) { Agent::refuseMetadataService(); });
+nixl_status_t nixlAgent::invalidateLocalMD(Extra extra_params) const {
+  return data->call([&](Agent& agent) { agent.invalidateMetadata(whereIn(extra_params)); });
 }
+
+nixl_status_t nixlAgent::getListenPort(uint16_t& port) const {
+  return data->call([&](Agent& agent) { port = agent.listenPort(); });
+}
+
+// Memory views
 
 nixl_status_t nixlAgent::prepMemView(const nixl_remote_dlist_t& /*dlist*/, nixlMemViewH& /*mvh*/,
                                      Extra /*extra_params*/) const {

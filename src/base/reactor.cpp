@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -32,6 +33,11 @@ void Reactor::change(int fd, Interest interest) {
 void Reactor::unwatch(int fd) {
   const std::lock_guard lock(mutex_);
   if (handlers_.erase(fd) != 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void Reactor::dispatchUntil(Instant due) {
+  const Instant now = Clock::now();
+  dispatch(std::clamp<Instant>(due, now, now + 1h) - now);
 }
 
 bool Reactor::dispatch(Duration timeout, int most) {

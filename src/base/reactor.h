@@ -36,6 +36,7 @@ class Reactor {
 
   // Sleeps for at most `timeout` and runs up to `most` handlers that are due. Says whether there were any.
   bool dispatch(Duration timeout, int most = kMostAtOnce);
+  void dispatchUntil(Instant due);
   void wake() const { wake_.signal(); }
   // Readable while a handler is due, so that one reactor can watch another.
   int fd() const { return epoll_.get(); }

@@ -6,6 +6,8 @@
 namespace sluice {
 namespace {
 
+constexpr const char* kUsualLabel = "metadata";
+
 void requireSendable(std::string_view message) {
   if (message.size() > kMaxNotificationBytes) {
     fail(NIXL_ERR_INVALID_PARAM,
@@ -48,22 +50,21 @@ void Agent::queryMemory(std::span<const Handle> backends) const {
 
 // Metadata
 
-std::string Agent::encodeMetadata(RegionSnapshot regions, bool withContact) const {
-  return Metadata{host_.identity.instance, host_.identity.name,
-                  withContact ? std::optional(transports_.contact()) : std::nullopt, std::move(regions)}
-      .encode();
+Metadata Agent::describe(RegionSnapshot regions, bool withContact) const {
+  return {host_.identity.instance, host_.identity.name,
+          withContact ? std::optional(transports_.contact()) : std::nullopt, std::move(regions)};
 }
 
 std::string Agent::metadata() const {
   backends_.memoryEngine(NIXL_ERR_INVALID_PARAM);
-  return encodeMetadata(host_.regions->snapshot(), true);
+  return describe(host_.regions->snapshot(), true).encode();
 }
 
 std::string Agent::partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const {
   backends_.memoryEngine(NIXL_ERR_BACKEND);
   if (!descs.items.empty()) backends_.requireMemory(descs.type);
   requireDescriptorCount(descs.items.size());
-  return encodeMetadata(host_.regions->snapshot(descs.items), withContact || descs.items.empty());
+  return describe(host_.regions->snapshot(descs.items), withContact || descs.items.empty()).encode();
 }
 
 std::string Agent::loadMetadata(std::string_view blob) {
@@ -82,7 +83,10 @@ const RegionMap& Agent::regionsOf(Peer* peer) const {
 
 bool Agent::knows(std::string_view name, Descs<nixlBasicDesc> descs) {
   const auto peer = peers_.find(name);
-  if (!peer) return false;
+  if (!peer) {
+    discovery_->requireNotRefused(name);
+    return false;
+  }
   requireDescriptorCount(descs.items.size());
   const RegionMap& regions = regionsOf(peer.get());
   return std::all_of(descs.items.begin(), descs.items.end(), [&](const Range& range) {
@@ -96,10 +100,33 @@ void Agent::connect(std::string_view name) {
   peers_.get(name);
 }
 
-void Agent::refuseMetadataService() {
-  fail(NIXL_ERR_NOT_SUPPORTED,
-       "this version has no metadata listener or store: pass the bytes of get_agent_metadata (getLocalMD) "
-       "yourself");
+void Agent::removePeer(std::string_view name) {
+  discovery_->unfollow(name);
+  peers_.remove(name);
+}
+
+// Metadata services
+
+Endpoint Agent::endpointOf(const Where& where) const {
+  requireRunning();
+  expectLongWork();
+  return where.host.empty() ? Endpoint{} : Endpoint::of(where.host, where.port);
+}
+
+void Agent::sendMetadata(const Where& to) {
+  discovery_->send(endpointOf(to), kUsualLabel, metadata());
+}
+
+void Agent::sendPartialMetadata(const Where& to, Descs<nixlBlobDesc> descs, bool withContact) {
+  discovery_->send(endpointOf(to), to.label, partialMetadata(descs, withContact));
+}
+
+void Agent::fetchMetadata(const Where& from, std::string_view name) {
+  discovery_->fetch(endpointOf(from), std::string(name), from.label.empty() ? kUsualLabel : from.label);
+}
+
+void Agent::invalidateMetadata(const Where& at) {
+  discovery_->invalidate(endpointOf(at));
 }
 
 void Agent::refuseMemoryView() {

@@ -10,6 +10,7 @@
 
 #include "base/fork.h"
 #include "engine/backends.h"
+#include "engine/discovery.h"
 #include "engine/driver.h"
 #include "engine/handles.h"
 #include "engine/mailbox.h"
@@ -61,9 +62,22 @@ class Agent {
   std::string metadata() const;
   std::string partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const;
   std::string loadMetadata(std::string_view blob);  // gives the agent's name
-  void removePeer(std::string_view name) { peers_.remove(name); }
+  void removePeer(std::string_view name);
+  // Throws NIXL_ERR_NOT_ALLOWED instead of giving false if a fetch of that name was refused.
   bool knows(std::string_view name, Descs<nixlBasicDesc> descs);
   void connect(std::string_view name);
+
+  // Through the listener at `host`, or with none through the store. An empty label means the usual one.
+  struct Where {
+    std::string host;
+    int port;
+    std::string label;
+  };
+  void sendMetadata(const Where& to);
+  void sendPartialMetadata(const Where& to, Descs<nixlBlobDesc> descs, bool withContact);
+  void fetchMetadata(const Where& from, std::string_view name);
+  void invalidateMetadata(const Where& at);
+  uint16_t listenPort() const { return discovery_->listenPort(); }
 
   // An empty name means the initiator's own side.
   Handle prepare(std::string_view name, Descs<nixlBasicDesc> descs);
@@ -97,8 +111,7 @@ class Agent {
   std::shared_ptr<EventFd> subscribe() { return events_->subscribe(); }
   std::shared_ptr<const Awaited> handOver(Handle request);
 
-  // The calls whose features this version lacks.
-  [[noreturn]] static void refuseMetadataService();
+  // For the calls whose features this version lacks.
   [[noreturn]] static void refuseMemoryView();
 
  private:
@@ -128,18 +141,20 @@ class Agent {
   bool postWith(Handle handle, std::optional<Message> notification);
   bool report(const Request& request, const Posting& posting);
   Notifications emptyMailbox();
-  std::string encodeMetadata(RegionSnapshot regions, bool withContact) const;
+  Metadata describe(RegionSnapshot regions, bool withContact) const;
+  Endpoint endpointOf(const Where& where) const;
 
   const Birthplace birthplace_;
   const Options options_;
   const std::shared_ptr<Events> events_ = std::make_shared<Events>();
   const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>(events_);
   Reactor reactor_;
-  Transports transports_;
   Driver driver_{options_, transports_, reactor_, *events_};
   const Host host_;
+  Transports transports_;
   Backends backends_;
   Peers peers_{host_, transports_};
+  std::optional<Discovery> discovery_;
   Watchdog watchdog_{options_.stallTimeout};
   HandleTable<const List> lists_{"list"};
   HandleTable<Request> requests_{"request"};

@@ -45,11 +45,11 @@ Agent::Agent(std::string name, const nixlAgentConfig& config)
             reactor_,
             driver_.crew()} {
   transports_.create(host_);
+  discovery_.emplace(host_, peers_, config, [this] { return describe(host_.regions->snapshot(), true); });
 }
 
 Agent::~Agent() {
   shutdown();
-  transports_ = {};  // they refer to host_
 }
 
 Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
@@ -61,6 +61,7 @@ Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
     self->watchdog_.tick(elapsed);
     self->peers_.tick(elapsed);
   });
+  agent->discovery_->start();
   LiveAgents& live = LiveAgents::get();
   const std::lock_guard lock(live.mutex);
   live.agents.insert(agent.get());
@@ -86,6 +87,7 @@ void Agent::shutdownAll() {
 
 void Agent::shutdown() {
   if (shutDown_.exchange(true)) return;
+  discovery_->stop();
   flushNotifications();
   for (const auto& request : requests_.all()) request->retire({NIXL_ERR_CANCELED, "the agent was shut down"});
   driver_.stop();

@@ -7,6 +7,9 @@ namespace sluice {
 namespace {
 
 constexpr Duration kTickPeriod = 100ms;
+// A tick visits every peer, so they get rarer once nothing has happened for a while.
+constexpr Duration kDozingTickPeriod = 500ms;
+constexpr Duration kDozeAfter = 2s;
 constexpr Duration kSlice = 150us;          // a call starts no more work after this long
 constexpr Duration kLoopGap = 20us;         // polls closer together than this are one loop
 constexpr Duration kLoopOver = 100us;       // a loop that has not polled for this long has ended
@@ -43,7 +46,8 @@ void Driver::stop() {
 // The progress thread
 
 void Driver::run() {
-  lastTick_ = Clock::now();
+  lastTick_ = lastBusy_ = Clock::now();
+  longestGap_ = 2 * kTickPeriod;
   bool heedRequests = true;
   while (!stopping_) {
     try {
@@ -88,7 +92,9 @@ bool Driver::standBy(bool heedRequests) {
 
 void Driver::sleep() {
   enter(State::Asleep, kRequests | kReplies);
-  if (!transports_.hasWork()) reactor_.dispatch(lastTick_ + kTickPeriod - Clock::now());
+  const Duration period = lastTick_ - lastBusy_ > kDozeAfter ? kDozingTickPeriod : kTickPeriod;
+  if (transports_.hasWork() || reactor_.dispatch(lastTick_ + period - Clock::now())) lastBusy_ = Clock::now();
+  longestGap_ = period + kTickPeriod;
 }
 
 void Driver::enter(State state, Attention events) {
@@ -111,7 +117,8 @@ void Driver::countNotificationListeners(int change) {
 void Driver::tickIfDue(Instant now) {
   if (now - lastTick_ < kTickPeriod) return;
   // A much longer gap means that this process was stopped, which is no peer's fault.
-  const Duration elapsed = std::min(now - std::exchange(lastTick_, now), 2 * kTickPeriod);
+  const Duration elapsed =
+      std::min(now - std::exchange(lastTick_, now), std::exchange(longestGap_, 2 * kTickPeriod));
   transports_.tellAll(&Transport::tick, elapsed);
   tick_(elapsed);
 }

@@ -44,7 +44,7 @@ class Driver {
         helpers_(options.threads) {}
   ~Driver() { stop(); }
 
-  // `tick` runs on the progress thread about ten times a second.
+  // `tick` runs on the progress thread ten times a second, or twice while the agent is idle.
   void start(Tick tick);
   void stop();
   Crew& crew() { return helpers_; }
@@ -84,6 +84,8 @@ class Driver {
 
   Tick tick_;
   Instant lastTick_;
+  Instant lastBusy_;
+  Duration longestGap_{};  // that the next tick counts
   std::thread thread_;
   std::atomic<bool> stopping_{false};
   std::atomic<State> state_{State::Working};

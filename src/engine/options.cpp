@@ -30,9 +30,6 @@ Options Options::read(const nixlAgentConfig& config) {
   if (config.captureTelemetry && !options.telemetry) {
     log(Level::Warn, "NIXL_TELEMETRY_ENABLE turns off the telemetry that the agent's configuration asks for");
   }
-  if (config.useListenThread) {
-    log(Level::Warn, "this version has no metadata listener: exchange metadata as bytes");
-  }
   return options;
 }
 

@@ -50,7 +50,8 @@ std::shared_ptr<Peer> Peers::attach(uint64_t instance, const std::string& name,
   }
   Connection& connection = found->second;
   auto peer = connection.peer.lock();
-  if (!peer || peer->removed()) connection.peer = peer = std::make_shared<Peer>(name, connection.channel);
+  if (!peer || peer->removed())
+    connection.peer = peer = std::make_shared<Peer>(name, instance, connection.channel);
   connection.unusedFor = {};
   return peer;
 }
@@ -94,6 +95,22 @@ void Peers::remove(std::string_view name) {
     if (name == host_.identity.name) fail(NIXL_ERR_INVALID_PARAM, "an agent cannot remove itself");
     failUnknown(name);
   }
+  peer = std::move(found->second);
+  peer->markRemoved();
+  byName_.erase(found);
+}
+
+bool Peers::hasInstance(std::string_view name, uint64_t instance) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = byName_.find(name);
+  return found != byName_.end() && found->second->instance() == instance;
+}
+
+void Peers::removeInstance(std::string_view name, uint64_t instance) {
+  std::shared_ptr<Peer> peer;
+  const std::lock_guard lock(mutex_);
+  const auto found = byName_.find(name);
+  if (found == byName_.end() || found->second->instance() != instance) return;
   peer = std::move(found->second);
   peer->markRemoved();
   byName_.erase(found);

@@ -17,9 +17,10 @@ namespace sluice {
 // One instance of an agent, from the loading of its metadata until its removal. Handles are bound to it.
 class Peer {
  public:
-  Peer(std::string name, const std::shared_ptr<Channel>& channel)
-      : name_(std::move(name)), channel_(channel) {}
+  Peer(std::string name, uint64_t instance, const std::shared_ptr<Channel>& channel)
+      : name_(std::move(name)), instance_(instance), channel_(channel) {}
 
+  uint64_t instance() const { return instance_; }
   const std::string& name() const { return name_; }
   PeerRegions& regions() { return regions_; }
 
@@ -33,6 +34,7 @@ class Peer {
 
  private:
   const std::string name_;
+  const uint64_t instance_;
   const std::weak_ptr<Channel> channel_;  // weak, so that old handles hold nothing of a dead peer
   PeerRegions regions_;
   std::atomic<bool> removed_{false};
@@ -46,6 +48,9 @@ class Peers {
   // Changes nothing if it throws.
   void load(const Metadata& metadata);
   void remove(std::string_view name);
+  // Whether the name means this instance, and its removal if so.
+  bool hasInstance(std::string_view name, uint64_t instance) const;
+  void removeInstance(std::string_view name, uint64_t instance);
 
   // The instance loaded last under this name, or else this agent itself. Throws if there is none.
   std::shared_ptr<Peer> get(std::string_view name);

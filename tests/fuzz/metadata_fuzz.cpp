@@ -10,15 +10,15 @@
 namespace sluice::fuzz {
 namespace {
 
-tcp::Ip ipOf(const char* text) {
-  tcp::Ip ip;
+Ip ipOf(const char* text) {
+  Ip ip;
   inet_pton(AF_INET6, text, ip.bytes.data());
   return ip;
 }
 
 // A host with two interfaces on one subnet. `narrowed` rules a third out, as UCX_NET_DEVICES can.
 tcp::Interfaces::List interfaces(bool narrowed) {
-  static const tcp::Ip mask = ipOf("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ff00");
+  static const Ip mask = ipOf("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ff00");
   return {{"lo", 1, 100000, ipOf("::ffff:127.0.0.1"), mask, true},
           {"eth0", 2, 25000, ipOf("::ffff:192.0.2.1"), mask, true},
           {"eth1", 3, 10000, ipOf("::ffff:192.0.2.2"), mask, true},

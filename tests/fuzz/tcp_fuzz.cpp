@@ -20,9 +20,9 @@ void shakeHands(Input& input) {
   const auto hello = input.get<Hello>();
   auto [dialer, towardDialer] = socketPair(SOCK_STREAM);
   auto [answerer, towardAnswerer] = socketPair(SOCK_STREAM);
-  const std::array relay{Socket(std::move(towardDialer)), Socket(std::move(towardAnswerer))};
-  Dialing dialing(Socket(std::move(dialer)), believed, hello);
-  Answering answering(Socket(std::move(answerer)), self);
+  const std::array relay{TcpSocket(std::move(towardDialer)), TcpSocket(std::move(towardAnswerer))};
+  Dialing dialing(TcpSocket(std::move(dialer)), believed, hello);
+  Answering answering(TcpSocket(std::move(answerer)), self);
 
   try {
     for (bool admitted = false; !input.empty();) {
@@ -56,7 +56,7 @@ class Peer {
   }
 
   void actAsPeer(unsigned action, Input& input) {
-    const std::optional<Socket>& stream = streams_[action < kRaw ? action : input.byte() % kStreams];
+    const std::optional<TcpSocket>& stream = streams_[action < kRaw ? action : input.byte() % kStreams];
     try {
       if (action < kRaw) {
         const FrameType type{input.byte()};
@@ -89,14 +89,14 @@ class Peer {
     for (unsigned i = 0; i < kStreams; ++i) {
       auto [ours, theirs] = socketPair(SOCK_STREAM);
       streams_[i].emplace(std::move(ours));
-      link_->adopt(i == 0 ? Role::Control : Role::Bulk, Socket(std::move(theirs)));
+      link_->adopt(i == 0 ? Role::Control : Role::Bulk, TcpSocket(std::move(theirs)));
     }
   }
 
   Switchboard& board_;
   std::shared_ptr<Link> link_;
   std::function<void()> tickLink_;
-  std::array<std::optional<Socket>, kStreams> streams_;
+  std::array<std::optional<TcpSocket>, kStreams> streams_;
 };
 
 void respond(Input& input) {

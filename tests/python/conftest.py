@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from peers import Node, Remote
+from servers import Etcd
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -19,6 +20,14 @@ def far(near):
     with Remote("far", seed=2) as remote:
         near.connect(remote.contact())
         yield remote
+
+
+@pytest.fixture
+def etcd(tmp_path, monkeypatch):
+    """A running server, which agents made from now on use."""
+    with Etcd(tmp_path) as server:
+        monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", server.start().url)
+        yield server
 
 
 @pytest.fixture

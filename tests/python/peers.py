@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,17 @@ def pattern(seed, size=POOL):
     return np.random.PCG64(seed).random_raw(size // 8).view(np.uint8)
 
 
+def eventually(condition, seconds=30):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "it never came true"
+        time.sleep(0.002)
+
+
 class Node:
-    def __init__(self, name, seed, allocated=False):
-        self.agent = nixl_agent(name, nixl_agent_config(capture_telemetry=True))
+    def __init__(self, name, seed, allocated=False, listen_port=None):
+        config = nixl_agent_config(True, listen_port is not None, listen_port or 0, capture_telemetry=True)
+        self.agent = nixl_agent(name, config)
         self.pool = np.frombuffer(sluice.allocate(POOL), np.uint8) if allocated else np.empty(POOL, np.uint8)
         self.pool[:] = pattern(seed)
         self.base = self.pool.ctypes.data
@@ -56,6 +65,14 @@ class Node:
         while len(messages) < count:
             messages += self.agent.wait_notifs()["near"]
         return messages
+
+    def ask(self, method, *args):
+        return getattr(self.agent, method)(*args)
+
+    def reads_from(self, name, base, seed):
+        self.peer, self.peer_base = name, base
+        self.run(self.request("READ", 4096))
+        return (self.pool[:4096] == pattern(seed, 4096)).all()
 
     def notify(self, contact, message):
         self.agent.send_notif(self.agent.add_remote_agent(contact[0]), message)

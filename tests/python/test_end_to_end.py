@@ -91,3 +91,14 @@ def test_the_guides_first_example_runs():
     guide = (HERE.parents[1] / "docs" / "guide.md").read_text()
     done = run(sys.executable, "-c", re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("service", ["listeners", "etcd"])
+def test_the_example_finds_its_peers(service, loopback_only, request):
+    script = '"$0" "$1" --rank 0 & "$0" "$1" --rank 1 && wait $!'
+    if service == "etcd":
+        request.getfixturevalue("etcd")
+    prefix = loopback_only if service == "listeners" else []
+    done = run(*prefix, "sh", "-c", script, sys.executable, HERE.parents[1] / "examples" / "find_peers.py")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f"rank 0 read 'hello from rank 1' from a peer found through {service}" in done.stdout

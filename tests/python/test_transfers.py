@@ -94,10 +94,6 @@ def test_bad_calls_raise_nixls_exceptions_and_leave_the_agent_usable(near, far, 
 def test_features_of_later_versions_say_so(near):
     agent = near.agent
     for call in (
-        agent.send_local_metadata,
-        agent.invalidate_local_metadata,
-        lambda: agent.fetch_remote_metadata("far", "127.0.0.1", 1),
-        lambda: agent.send_partial_agent_metadata(near.registered, label="part"),
         lambda: agent.prep_mem_view(near.registered.trim()),
         lambda: agent.query_memory([(0, 0, 0, "key")], "UCX", "OBJ"),
         lambda: agent.register_memory([(near.base, 8, 0, "")], "VRAM"),

@@ -97,15 +97,18 @@ TEST_P(LinkFault, ANotificationThatHasLeftOutlivesItsSenderAndALostPacket) {
   Process sender(spec("sender"));
   const uint64_t base = near->base();
   const auto write = [=](Node& node, const std::string& message) {
-    require(node.move(NIXL_WRITE, {"near", base}, {{0, 0, 8}}, message));
+    require(node.move(NIXL_WRITE, {"near", base}, {{0, 0, 0}}, message));
   };
   sender.call([](Node& node, const std::string& metadata) { node.load(metadata); }, near->metadata());
+  sender.call(write, "first");
+  // Until its receipt is read: bytes for a dead process make its kernel reset the stream.
+  std::this_thread::sleep_for(1s);
   {
     const Firewall loss(here(), "meta length gt 900", "drop");
     sender.call(write, std::string(1000, 'x'));
     sender.kill();
   }
-  EXPECT_EQ(near->receive("sender", 1).size(), 1);
+  EXPECT_EQ(near->receive("sender", 2).size(), 2);
 }
 
 TEST_P(LinkFault, ALinkThatLosesLargePacketsIsLeftForTheOther) {

@@ -152,7 +152,7 @@ TEST_P(Setup, AgentsShareARangeOfPortsAndTheOneTooManyIsToldSo) {
     EXPECT_EQ(tcpAddressIn(first.metadata()).port, 5600);
     EXPECT_EQ(tcpAddressIn(second.metadata()).port, 5601);
     EXPECT_THAT([] { Node("third", kMiB, false, 1); },
-                testing::ThrowsMessage<std::exception>(HasSubstr("5600 - 5601")));
+                testing::ThrowsMessage<std::exception>(HasSubstr("from 5600 to 5601 are all taken")));
   }
   for (const char* bad : {"5601-5600", "70000", "http", "1.5", "1-2-3", "5600-"}) {
     const ScopedVariable ports("SLUICE_TCP_PORTS", bad);

@@ -10,8 +10,8 @@ namespace {
 
 class Stranger : public AcrossHosts {
  protected:
-  tcp::Socket dial() const {
-    tcp::Socket socket = tcp::Socket::connect({}, address.entries.back().ip, address.port);
+  TcpSocket dial() const {
+    TcpSocket socket = TcpSocket::connect({}, address.entries.back().ip, address.port);
     pollfd connected{socket.fd(), POLLOUT, 0};
     ::poll(&connected, 1, -1);
     return socket;
@@ -29,14 +29,14 @@ class Stranger : public AcrossHosts {
 RUN_ACROSS_HOSTS(Stranger);
 
 // All that comes before the other side hangs up, or nothing if it never does.
-std::optional<std::string> hearOut(const tcp::Socket& socket) {
+std::optional<std::string> hearOut(const TcpSocket& socket) {
   std::string heard;
   const bool ended = eventually([&] {
     std::array<char, 256> bytes;
     try {
       heard.append(bytes.data(), socket.receive(std::as_writable_bytes(std::span(bytes))));
       return false;
-    } catch (const tcp::Broken&) {
+    } catch (const Broken&) {
       return true;
     }
   });
@@ -44,11 +44,11 @@ std::optional<std::string> hearOut(const tcp::Socket& socket) {
 }
 
 TEST_P(Stranger, NoiseAndSilenceAreDroppedWhileRealPeersGoOn) {
-  std::vector<tcp::Socket> silent;
+  std::vector<TcpSocket> silent;
   while (silent.size() < 400) silent.push_back(dial());
   for (const std::string& noise :
        {std::string("GET / HTTP/1.1\r\n\r\n"), "SluiceTC" + std::string(9000, '\0')}) {
-    const tcp::Socket socket = dial();
+    const TcpSocket socket = dial();
     socket.send(noise);
     EXPECT_TRUE(hearOut(socket));
   }
@@ -58,7 +58,7 @@ TEST_P(Stranger, NoiseAndSilenceAreDroppedWhileRealPeersGoOn) {
   newcomer.load(far->metadata());
   EXPECT_EQ(newcomer.move(NIXL_READ, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
   EXPECT_EQ(near->move(NIXL_READ, target(), {{0, 0, kMiB}}), NIXL_SUCCESS);
-  for (const tcp::Socket& socket : silent) ASSERT_TRUE(hearOut(socket));
+  for (const TcpSocket& socket : silent) ASSERT_TRUE(hearOut(socket));
   EXPECT_TRUE(moved(NIXL_READ, kMiB));
 }
 

@@ -105,9 +105,7 @@ TEST(Agent, FeaturesOfLaterVersionsSaySo) {
   nixlAgent& agent = node.agent();
   nixlMemViewH view = nullptr;
   for (const nixl_status_t status :
-       {agent.sendLocalMD(), agent.sendLocalPartialMD(regionList(0, 0)), agent.fetchRemoteMD("peer"),
-        agent.invalidateLocalMD(), agent.prepMemView(descList(0, 0), view),
-        agent.prepMemView(nixl_remote_dlist_t(VRAM_SEG), view),
+       {agent.prepMemView(descList(0, 0), view), agent.prepMemView(nixl_remote_dlist_t(VRAM_SEG), view),
         agent.registerMem(nixl_reg_dlist_t(VRAM_SEG, 1))}) {
     EXPECT_EQ(status, NIXL_ERR_NOT_SUPPORTED);
   }

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "base/network_scope.h"
-#include "transport/acceptor.h"
+#include "net/acceptor.h"
+#include "net/network_scope.h"
 #include "transport/shm/initiator.h"
 #include "transport/shm/responder.h"
 

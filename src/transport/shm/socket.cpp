@@ -1,31 +1,22 @@
 #include "transport/shm/socket.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cerrno>
-#include <cstddef>
 #include <cstring>
 
 #include "base/error.h"
+#include "net/abstract_socket.h"
 
 namespace sluice::shm {
 namespace {
 
-constexpr int kFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr size_t kLongestPacket = 256;
 constexpr size_t kMostFiles = std::tuple_size_v<decltype(Packet::files)>;
 
-struct Address {
-  sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
-  socklen_t length;
-
-  explicit Address(uint64_t instance) {
-    const std::string text = '\0' + fmt::format("sluice-{:016x}", instance);
-    length = offsetof(sockaddr_un, sun_path) + text.copy(name.sun_path, sizeof name.sun_path);
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name); }
-};
+std::string nameOf(uint64_t instance) {
+  return fmt::format("sluice-{:016x}", instance);
+}
 
 // One buffer of bytes, and room for descriptors.
 struct Header {
@@ -41,29 +32,14 @@ struct Header {
   }
 };
 
-Fd newSocket() {
-  return Fd::from([] { return socket(AF_UNIX, SOCK_SEQPACKET | kFlags, 0); });
-}
-
 }  // namespace
 
 Fd Socket::listen(uint64_t instance) {
-  Fd fd = newSocket();
-  const Address address(instance);
-  if (!fd || bind(fd.get(), address.get(), address.length) != 0 || ::listen(fd.get(), SOMAXCONN) != 0) {
-    failSystem("listen for peers on this host");
-  }
-  return fd;
+  return listenAbstract(nameOf(instance), SOCK_SEQPACKET);
 }
 
 Socket Socket::connect(uint64_t instance) {
-  Fd fd = newSocket();
-  const Address address(instance);
-  if (fd && ::connect(fd.get(), address.get(), address.length) == 0) return Socket(std::move(fd));
-  const int cause = errno;
-  fd = {};
-  errno = cause;
-  return {};
+  return Socket(connectAbstract(nameOf(instance), SOCK_SEQPACKET));
 }
 
 bool Socket::send(std::string_view bytes, std::initializer_list<int> files) const {
@@ -106,10 +82,7 @@ void Socket::shutdown() const {
 }
 
 pid_t Socket::peerPid() const {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return peer.pid;
+  return peerOf(fd_).pid;
 }
 
 }  // namespace sluice::shm

@@ -114,7 +114,7 @@ void Dialer::dropLifeline() {
 
 void Dialer::succeed(Attempt& attempt) {
   Lead& lead = *attempt.lead;
-  Socket& socket = attempt.handshake.socket;
+  TcpSocket& socket = attempt.handshake.socket;
   const auto& hello = attempt.handshake.hello();
   if (!hello) {
     lead.up = lead.everUp = true;
@@ -238,7 +238,7 @@ void Dialer::launch(Lead& lead, std::optional<Role> role) {
   lead.bulkStreams += role == Role::Bulk;
   lead.failure.clear();
   try {
-    Dialing handshake(Socket::connect(lead.way.source, lead.way.target, lead.way.port), peer_,
+    Dialing handshake(TcpSocket::connect(lead.way.source, lead.way.target, lead.way.port), peer_,
                       role ? std::optional(Hello{session_, epoch_, *role}) : std::nullopt);
     reactor_.watch(handshake.socket.fd(), onActivity_);
     attempts_.push_back({&lead, std::move(handshake)});

@@ -18,7 +18,7 @@ class Dialer {
  public:
   // What the owner must act on.
   struct News {
-    std::vector<std::pair<Role, Socket>> streams;
+    std::vector<std::pair<Role, TcpSocket>> streams;
     std::string restart;  // why it must drop this epoch's streams and call restart()
     Outcome refused;      // why its requests should fail now, though a later try may work
     Outcome gone;         // for good
@@ -85,7 +85,7 @@ class Dialer {
 
   std::deque<Lead> leads_;
   std::list<Attempt> attempts_;
-  std::optional<Socket> lifeline_;
+  std::optional<TcpSocket> lifeline_;
   bool dialedLifeline_ = false;
   bool dialedControl_ = false;
   bool everConnected_ = false;

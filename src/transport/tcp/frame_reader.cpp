@@ -17,7 +17,7 @@ std::optional<FrameHead> FrameReader::headAt(size_t at) const {
   return head;
 }
 
-size_t FrameReader::fill(const Socket& socket) {
+size_t FrameReader::fill(const TcpSocket& socket) {
   if (!buffer_) buffer_ = pool_.take();
   if (begin_ != 0) std::memmove(buffer_->data(), buffer_->data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
+#include "net/tcp_socket.h"
 #include "transport/tcp/pool.h"
-#include "transport/tcp/socket.h"
 #include "transport/tcp/wire.h"
 
 namespace sluice::tcp {
@@ -24,7 +24,7 @@ class FrameReader {
   explicit FrameReader(Pool<Buffer>& pool) : pool_(pool) {}
 
   // One read, of many small frames or up to the end of a large one. Call only when front() gives nothing.
-  size_t fill(const Socket& socket);
+  size_t fill(const TcpSocket& socket);
   // Both give only whole frames, and throw for one that is too long.
   std::optional<Frame> front() const { return frameAt(begin_); }
   std::optional<Frame> after(const Frame& frame) const;

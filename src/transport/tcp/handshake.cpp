@@ -31,7 +31,7 @@ constexpr std::string_view kInitiatorRole = "sluice tcp initiator";
 constexpr std::string_view kResponderRole = "sluice tcp responder";
 
 template <class Step>
-void send(const Socket& socket, const Step& step) {
+void send(const TcpSocket& socket, const Step& step) {
   if (socket.send(bytesOf(step)) != sizeof step) throw Broken(ENOBUFS);
 }
 
@@ -72,7 +72,7 @@ bool Dialing::advance() {
   return welcome.has_value();
 }
 
-Answering::Answering(Socket accepted, const Identity& self) : Handshake(std::move(accepted), self.key) {
+Answering::Answering(TcpSocket accepted, const Identity& self) : Handshake(std::move(accepted), self.key) {
   send(socket, Challenge{kMagic, self.instance, ours_});
 }
 

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "base/crypto.h"
-#include "transport/tcp/socket.h"
+#include "net/tcp_socket.h"
 #include "transport/tcp/wire.h"
 #include "transport/transport.h"
 
@@ -20,10 +20,10 @@ namespace sluice::tcp {
 
 class Handshake {
  public:
-  Socket socket;
+  TcpSocket socket;
 
  protected:
-  Handshake(Socket connected, const Token& key) : socket(std::move(connected)), key_(key) {}
+  Handshake(TcpSocket connected, const Token& key) : socket(std::move(connected)), key_(key) {}
 
   template <class Step>
   std::optional<Step> receive();
@@ -39,7 +39,7 @@ class Handshake {
 class Dialing : public Handshake {
  public:
   // Without a `hello` it is a probe.
-  Dialing(Socket connecting, const Identity& peer, std::optional<Hello> hello)
+  Dialing(TcpSocket connecting, const Identity& peer, std::optional<Hello> hello)
       : Handshake(std::move(connecting), peer.key), instance_(peer.instance), hello_(hello) {}
 
   bool advance();
@@ -54,7 +54,7 @@ class Dialing : public Handshake {
 
 class Answering : public Handshake {
  public:
-  Answering(Socket accepted, const Identity& self);
+  Answering(TcpSocket accepted, const Identity& self);
 
   bool advance();
   // Both only once it is over.

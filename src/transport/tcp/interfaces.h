@@ -7,7 +7,7 @@
 
 #include "base/settings.h"
 #include "base/sync.h"
-#include "transport/tcp/ip.h"
+#include "net/ip.h"
 
 namespace sluice::tcp {
 

@@ -18,7 +18,7 @@ uint64_t chunkBytesOf(const Job& job) {
 
 // Streams
 
-void Link::addStream(Role role, Socket socket) {
+void Link::addStream(Role role, TcpSocket socket) {
   if (role == Role::Control && control_) fail(NIXL_ERR_MISMATCH, "it opened a second control stream");
   const auto stream = std::make_shared<Stream>(board_, std::move(socket));
   const auto serve = [link = weak_from_this(), weak = std::weak_ptr(stream), role] {

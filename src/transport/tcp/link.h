@@ -22,7 +22,7 @@ class Link : public std::enable_shared_from_this<Link> {
  public:
   virtual ~Link() = default;
 
-  void adopt(Role role, Socket socket) {
+  void adopt(Role role, TcpSocket socket) {
     turn([&] { addStream(role, std::move(socket)); });
   }
 
@@ -60,9 +60,9 @@ class Link : public std::enable_shared_from_this<Link> {
   // The streams are gone, and no more of their bytes can land.
   virtual void onDropped() = 0;
 
-  void addStream(Role role, Socket socket);
+  void addStream(Role role, TcpSocket socket);
   bool hasStreams() const { return control_ && !bulk_.empty(); }
-  const Socket* controlSocket() const { return control_ ? &control_->socket : nullptr; }
+  const TcpSocket* controlSocket() const { return control_ ? &control_->socket : nullptr; }
   bool controlFlushed() const { return outbox_.empty() && control_->socket.allAcknowledged(); }
   void setWatchful(bool watchful) const;
   // Takes in what has arrived on the control stream.
@@ -88,12 +88,12 @@ class Link : public std::enable_shared_from_this<Link> {
 
  private:
   struct Stream {
-    Stream(Switchboard& board, Socket connected)
+    Stream(Switchboard& board, TcpSocket connected)
         : socket(std::move(connected)),
           reader(board.buffers),
           parcel(board.buffers, board.pipes, board.maySplice) {}
 
-    Socket socket;
+    TcpSocket socket;
     const Ip peer = socket.peerIp();
     std::atomic<bool> taken{false};  // by the thread that may use the next two
     FrameReader reader;

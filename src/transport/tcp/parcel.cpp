@@ -77,7 +77,7 @@ bool Parcel::splice(const Host& host, const Job& job, uint64_t id, const Chunk& 
   return true;
 }
 
-void Parcel::send(const Socket& socket) {
+void Parcel::send(const TcpSocket& socket) {
   left_ -= pipe_ ? socket.spliceFrom(pipe_->ends[0].get(), left_)
                  : socket.send({reinterpret_cast<const char*>(buffer_->data()) + size_ - left_, left_});
   if (left_ > 0) return;

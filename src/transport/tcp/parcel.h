@@ -29,7 +29,7 @@ class Parcel {
   // It stays empty on failure. The job's id is passed apart, as it changes under the link's lock.
   Outcome load(const Host& host, const Job& job, uint64_t id, const Chunk& chunk);
   bool spliced() const { return pipe_ != nullptr; }
-  void send(const Socket& socket);
+  void send(const TcpSocket& socket);
 
  private:
   bool splice(const Host& host, const Job& job, uint64_t id, const Chunk& chunk);

@@ -10,15 +10,10 @@ constexpr size_t kRememberedSessions = 16384;
 }  // namespace
 
 struct Server::Caller final : Acceptor::Caller {
-  Caller(Server& owner, Socket socket)
+  Caller(Server& owner, TcpSocket socket)
       : server(owner), handshake(std::move(socket), owner.board_.host.identity) {}
   bool advance() override { return handshake.advance(); }
-  void admit() override {
-    try {
-      server.admit(handshake);
-    } catch (const Broken&) {  // it dials again
-    }
-  }
+  void admit() override { server.admit(handshake); }
 
   Server& server;
   Answering handshake;
@@ -26,13 +21,9 @@ struct Server::Caller final : Acceptor::Caller {
 
 Server::Server(Switchboard& board, const Interfaces& interfaces, Fd listener) : board_(board) {
   acceptor_.emplace(board.host.reactor, std::move(listener), [this, &interfaces](Fd accepted) {
-    Socket socket(std::move(accepted));
-    try {
-      return interfaces.accepts(socket.localIp()) ? std::make_unique<Caller>(*this, std::move(socket))
-                                                  : nullptr;
-    } catch (const Broken&) {
-      return std::unique_ptr<Caller>();
-    }
+    TcpSocket socket(std::move(accepted));
+    return interfaces.accepts(socket.localIp()) ? std::make_unique<Caller>(*this, std::move(socket))
+                                                : nullptr;
   });
 }
 
@@ -65,7 +56,7 @@ void Server::admit(Answering& handshake) {
 }
 
 // Whatever happens on it is its end.
-void Server::holdLifeline(Socket socket) {
+void Server::holdLifeline(TcpSocket socket) {
   const int fd = socket.fd();
   board_.host.reactor.watch(fd, [this, fd] {
     const auto held = lifelines_.find(fd);

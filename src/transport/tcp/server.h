@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "transport/acceptor.h"
+#include "net/acceptor.h"
 #include "transport/tcp/handshake.h"
 #include "transport/tcp/interfaces.h"
 #include "transport/tcp/responder.h"
@@ -31,13 +31,13 @@ class Server {
   };
 
   void admit(Answering& handshake);
-  void holdLifeline(Socket socket);
+  void holdLifeline(TcpSocket socket);
   void retire(uint64_t session);
   std::vector<std::pair<uint64_t, Session>> sessions() const;
 
   Switchboard& board_;
   std::optional<Acceptor> acceptor_;
-  std::unordered_map<int, Socket> lifelines_;
+  std::unordered_map<int, TcpSocket> lifelines_;
   mutable Mutex mutex_;  // for changes to sessions_, and for other threads to read it
   std::unordered_map<uint64_t, Session> sessions_;
   std::atomic<uint64_t> unreadSteps_{0};

@@ -33,7 +33,7 @@ bool Switchboard::progress(Effort effort) {
   return bulk.dispatch(0s, 1) || worked;
 }
 
-void Switchboard::acknowledgeLater(const std::shared_ptr<const Socket>& socket) {
+void Switchboard::acknowledgeLater(const std::shared_ptr<const TcpSocket>& socket) {
   const std::lock_guard lock(mutex_);
   const auto earlier = std::exchange(unacknowledged_, socket).lock();
   if (earlier && earlier != socket) earlier->acknowledge();

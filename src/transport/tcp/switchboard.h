@@ -22,7 +22,7 @@ class Switchboard {
 
   // For a stream that was read and not answered. Left to the kernel, sending the acknowledgement would delay
   // the reader of a notification, so it goes out once there is nothing else to do.
-  void acknowledgeLater(const std::shared_ptr<const Socket>& socket);
+  void acknowledgeLater(const std::shared_ptr<const TcpSocket>& socket);
 
   const Host& host;
   Reactor control;
@@ -49,7 +49,7 @@ class Switchboard {
   void noteIdleLook();
 
   Mutex mutex_;
-  std::weak_ptr<const Socket> unacknowledged_;
+  std::weak_ptr<const TcpSocket> unacknowledged_;
   std::atomic<int> idleLooksToAcknowledge_{0};
   std::atomic<bool> rung_{false};
   std::atomic<unsigned> looks_{0};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/network_scope.h"
+#include "net/network_scope.h"
 #include "transport/tcp/initiator.h"
 #include "transport/tcp/server.h"
 
@@ -18,14 +18,14 @@ PortRange readPorts(const Settings& settings) {
     const unsigned first = parseCount(name, value->substr(0, dash), 0, UINT16_MAX);
     const unsigned last =
         dash == std::string::npos ? first : parseCount(name, value->substr(dash + 1), first, UINT16_MAX);
-    return {last > 0 ? std::max(first, 1U) : 0, last, fmt::format("{}={}", name, inQuotes(*value))};
+    return {last > 0 ? std::max(first, 1U) : 0, last, fmt::format("each agent needs one, so widen {}", name)};
   }
   return {};
 }
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(const Host& host) : TcpTransport(host, Socket::listen(readPorts(host.settings))) {}
+  explicit TcpTransport(const Host& host) : TcpTransport(host, TcpSocket::listen(readPorts(host.settings))) {}
 
   std::string address() const override { return Address::of(*interfaces_.list(), scope_, port_).encode(); }
 
@@ -80,7 +80,7 @@ class TcpTransport final : public Transport {
   void shutdown() override { server_.stop(); }
 
  private:
-  TcpTransport(const Host& host, Socket::Listener listener)
+  TcpTransport(const Host& host, TcpSocket::Listener listener)
       : port_(listener.port),
         bulkStreams_(host.settings.count("SLUICE_TCP_STREAMS", 1, 64)
                          .value_or(std::clamp(host.crew.size() / 2, 2U, 64U))),

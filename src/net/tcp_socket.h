@@ -4,14 +4,15 @@
 #include <cerrno>
 #include <cstddef>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "transport/tcp/ip.h"
+#include "net/ip.h"
 
-namespace sluice::tcp {
+namespace sluice {
 
 // A connection has ended or cannot be made.
 class Broken : public Error {
@@ -29,10 +30,10 @@ class Broken : public Error {
 struct PortRange {
   unsigned first = 0;  // 0 leaves it to the kernel
   unsigned last = 0;
-  std::string setting;  // for messages
+  std::string cure;  // for when all are taken
 };
 
-class Socket {
+class TcpSocket {
  public:
   struct Listener {
     Fd fd;
@@ -41,15 +42,16 @@ class Socket {
   // On every address, at the first free port.
   static Listener listen(const PortRange& ports);
   // Begins to connect, from `source` if there is one. A later failure shows in receive().
-  static Socket connect(const Ip& source, const Ip& target, uint16_t port);
+  static TcpSocket connect(const Ip& source, const Ip& target, uint16_t port);
 
-  explicit Socket(Fd fd);
+  explicit TcpSocket(Fd fd);
 
   // Each gives the number of bytes, 0 if the call would block, and throws Broken.
   size_t send(std::string_view bytes) const;
   size_t receive(std::span<std::byte> room) const;
   size_t spliceFrom(int pipe, size_t bytes) const;
 
+  void requireUnbroken() const;
   // Throws Broken if anything has come, or the connection has ended.
   void requireQuiet() const;
 
@@ -73,4 +75,4 @@ class Socket {
   Fd fd_;
 };
 
-}  // namespace sluice::tcp
+}  // namespace sluice

@@ -1,10 +1,11 @@
-#include "transport/acceptor.h"
+#include "net/acceptor.h"
 
 #include <sys/socket.h>
 
 #include <cerrno>
 
 #include "base/log.h"
+#include "net/tcp_socket.h"
 
 namespace sluice {
 namespace {
@@ -45,7 +46,11 @@ void Acceptor::acceptAll() {
       return;
     }
     const int fd = socket.get();
-    auto caller = greet_(std::move(socket));
+    std::unique_ptr<Caller> caller;
+    try {
+      caller = greet_(std::move(socket));
+    } catch (const Broken&) {  // it has hung up already
+    }
     if (!caller) continue;
     if (calls_.size() == kMostCalls) dismiss(calls_.begin());
     calls_.emplace(++accepted_, Call{fd, std::move(caller)});
@@ -67,7 +72,10 @@ void Acceptor::advance(uint64_t number) {
     log(level, "turned a caller away: {}", error.what());
   }
   dismiss(call);
-  if (proven) proven->admit();
+  try {
+    if (proven) proven->admit();
+  } catch (const Broken&) {  // it dials again
+  }
 }
 
 Acceptor::Calls::iterator Acceptor::dismiss(Calls::iterator call) {

@@ -1,4 +1,4 @@
-#include "transport/tcp/socket.h"
+#include "net/tcp_socket.h"
 
 #include <fcntl.h>
 #include <linux/sockios.h>
@@ -12,7 +12,7 @@
 
 #include "base/limits.h"
 
-namespace sluice::tcp {
+namespace sluice {
 namespace {
 
 // A link that has acknowledged nothing for this long counts as cut. A mistake costs only a redial.
@@ -82,7 +82,7 @@ class NoSigpipe {
 
 }  // namespace
 
-Socket::Listener Socket::listen(const PortRange& ports) {
+TcpSocket::Listener TcpSocket::listen(const PortRange& ports) {
   constexpr Ip kAnyV4{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
   for (unsigned port = ports.first; port <= ports.last; ++port) {
     Fd fd = newSocket(AF_INET6);
@@ -97,14 +97,16 @@ Socket::Listener Socket::listen(const PortRange& ports) {
     }
     if (errno != EADDRINUSE || port == 0) failSystem(fmt::format("listen on TCP port {}", port));
   }
-  fail(NIXL_ERR_BACKEND, "every port of {} is taken: each agent needs one", ports.setting);
+  if (ports.first == ports.last) fail(NIXL_ERR_BACKEND, "TCP port {} is taken: {}", ports.first, ports.cure);
+  fail(NIXL_ERR_BACKEND, "the TCP ports from {} to {} are all taken: {}", ports.first, ports.last,
+       ports.cure);
 }
 
-Socket Socket::connect(const Ip& source, const Ip& target, uint16_t port) {
+TcpSocket TcpSocket::connect(const Ip& source, const Ip& target, uint16_t port) {
   SocketAddress to(target, port);
   Fd fd = newSocket(to.family());
   if (!fd) throw Broken(errno);
-  Socket made(std::move(fd));
+  TcpSocket made(std::move(fd));
   if (SocketAddress from(source, 0); source) {
     set(made.fd(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     if (bind(made.fd(), from.get(), from.length) != 0) throw Broken(errno);
@@ -114,7 +116,7 @@ Socket Socket::connect(const Ip& source, const Ip& target, uint16_t port) {
 }
 
 // The buffers' sizes are left alone, since setting them turns the kernel's autotuning off.
-Socket::Socket(Fd fd) : fd_(std::move(fd)) {
+TcpSocket::TcpSocket(Fd fd) : fd_(std::move(fd)) {
   set(this->fd(), IPPROTO_TCP, TCP_NODELAY, 1);
   set(this->fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, kMostUnsentBytes);
   set(this->fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(kLinkTimeout.count()));
@@ -123,67 +125,74 @@ Socket::Socket(Fd fd) : fd_(std::move(fd)) {
   set(this->fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
-size_t Socket::send(std::string_view bytes) const {
+size_t TcpSocket::send(std::string_view bytes) const {
   return movedBytes(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
 }
 
-size_t Socket::receive(std::span<std::byte> room) const {
+size_t TcpSocket::receive(std::span<std::byte> room) const {
   const ssize_t got = recv(fd(), room.data(), room.size(), 0);
   if (got == 0) throw Broken(Broken::kClosed);
   return movedBytes(got);
 }
 
-size_t Socket::spliceFrom(int pipe, size_t bytes) const {
+size_t TcpSocket::spliceFrom(int pipe, size_t bytes) const {
   NoSigpipe guard;
   const size_t moved = movedBytes(splice(pipe, nullptr, fd(), nullptr, bytes, SPLICE_F_NONBLOCK));
   guard.mayBeRaised = moved < bytes;
   return moved;
 }
 
-void Socket::requireQuiet() const {
+void TcpSocket::requireUnbroken() const {
+  int code = 0;
+  socklen_t size = sizeof code;
+  getsockopt(fd(), SOL_SOCKET, SO_ERROR, &code, &size);
+  if (code != 0) throw Broken(code);
+}
+
+void TcpSocket::requireQuiet() const {
   if (std::byte unexpected; receive({&unexpected, 1}) != 0) throw Broken(EPROTO);
 }
 
-void Socket::tune() const {
+void TcpSocket::tune() const {
   setWatchful(false);
   if (roundTrip() < kLocalRoundTrip) return;
   if (const std::string bbr = hostsBbr(); !bbr.empty()) setCongestionControl(fd(), bbr);
 }
 
-void Socket::acknowledge() const {
+void TcpSocket::acknowledge() const {
   set(fd(), IPPROTO_TCP, TCP_QUICKACK, 1);
   set(fd(), IPPROTO_TCP, TCP_QUICKACK, 0);
 }
 
-void Socket::setWatchful(bool watchful) const {
+void TcpSocket::setWatchful(bool watchful) const {
   set(fd(), IPPROTO_TCP, TCP_KEEPIDLE, watchful ? kWatchfulProbeSeconds : kIdleProbeSeconds);
 }
 
-void Socket::abortOnClose() const {
+void TcpSocket::abortOnClose() const {
   set(fd(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
 }
 
-Ip Socket::localIp() const {
+Ip TcpSocket::localIp() const {
   return Ip::of(*localAddress(fd()).get());
 }
 
-Ip Socket::peerIp() const {
+Ip TcpSocket::peerIp() const {
   SocketAddress address;
   getpeername(fd(), address.get(), &address.length);
   return Ip::of(*address.get());
 }
 
-Seconds Socket::roundTrip() const {
+Seconds TcpSocket::roundTrip() const {
   tcp_info info{};
   socklen_t size = sizeof info;
   getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
   return std::chrono::microseconds(info.tcpi_min_rtt);
 }
 
-bool Socket::allAcknowledged() const {
+bool TcpSocket::allAcknowledged() const {
   int queued = 0;
   ioctl(fd(), SIOCOUTQ, &queued);
   return queued == 0;
 }
 
-}  // namespace sluice::tcp
+}  // namespace sluice

@@ -1,11 +1,11 @@
-#include "transport/tcp/ip.h"
+#include "net/ip.h"
 
 #include <arpa/inet.h>
 
 #include <algorithm>
 #include <cstring>
 
-namespace sluice::tcp {
+namespace sluice {
 namespace {
 
 constexpr std::array<uint8_t, 12> kV4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
@@ -61,4 +61,4 @@ uint16_t SocketAddress::port() const {
   return ntohs(family() == AF_INET ? storage_.v4.sin_port : storage_.v6.sin6_port);
 }
 
-}  // namespace sluice::tcp
+}  // namespace sluice

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-namespace sluice::tcp {
+namespace sluice {
 
 // An IPv6 address, or an IPv4 one mapped into that space. All zeros is none.
 struct Ip {
@@ -43,4 +43,4 @@ class SocketAddress {
   } storage_{};
 };
 
-}  // namespace sluice::tcp
+}  // namespace sluice

@@ -1,0 +1,192 @@
+#include "discovery/etcd/client.h"
+
+#include <sodium.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace sluice::etcd {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::chrono::seconds kPatience = 3s;
+constexpr int kBase64 = sodium_base64_VARIANT_ORIGINAL;
+
+std::string encoded(std::string_view bytes) {
+  std::string text(sodium_base64_encoded_len(bytes.size(), kBase64), '\0');
+  sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                    bytes.size(), kBase64);
+  text.pop_back();
+  return text;
+}
+
+// The gateway leaves out fields that are empty or 0, and writes 64-bit numbers as strings.
+
+std::string bytesIn(const json& object, const char* field) {
+  const std::string text = object.value(field, "");
+  std::string bytes(text.size(), '\0');
+  size_t size = 0;
+  if (sodium_base642bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(),
+                        text.size(), nullptr, &size, nullptr, kBase64) != 0)
+    fail(NIXL_ERR_MISMATCH, "it does not answer as etcd does");
+  bytes.resize(size);
+  return bytes;
+}
+
+int64_t numberIn(const json& object, const char* field) {
+  return std::strtoll(object.value(field, "0").c_str(), nullptr, 10);
+}
+
+const json& listIn(const json& object, const char* field) {
+  static const json* const kEmpty = new json(json::array());
+  return object.contains(field) ? object[field] : *kEmpty;
+}
+
+Entry entryOf(const json& pair) {
+  return {bytesIn(pair, "key"), bytesIn(pair, "value"), numberIn(pair, "mod_revision")};
+}
+
+json rangeOf(const std::string& prefix) {
+  std::string end = prefix;
+  ++end.back();
+  return {{"key", encoded(prefix)}, {"range_end", encoded(end)}};
+}
+
+[[noreturn]] void failAs(std::string_view message) {
+  for (const char* sign : {"authentication failed", "permission denied", "user name is empty"}) {
+    if (message.find(sign) != std::string_view::npos)
+      fail(NIXL_ERR_NOT_ALLOWED,
+           "it says {}: check SLUICE_ETCD_USER, SLUICE_ETCD_PASSWORD and that user's roles",
+           inQuotes(message));
+  }
+  fail(NIXL_ERR_BACKEND, "it says {}", inQuotes(message));
+}
+
+// One object of a reply. Streams wrap each in "result".
+json resultOf(std::string_view text, long status) {
+  json reply = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (reply.contains("result")) reply = json(std::move(reply["result"]));
+  if (reply.contains("header")) return reply;
+  const json& error = reply.contains("error") && reply["error"].is_object() ? reply["error"] : reply;
+  if (error.contains("message") && error["message"].is_string()) failAs(error["message"].get<std::string>());
+  fail(NIXL_ERR_MISMATCH, "it does not answer as etcd 3.4 or later does, but with HTTP status {} and {}",
+       status, inQuotes(text));
+}
+
+}  // namespace
+
+template <class Condition>
+void Client::await(Condition condition, Instant deadline) {
+  for (http_.pump(); !condition(); http_.pump()) {
+    if (stopping_) fail(NIXL_ERR_CANCELED, "the agent is ending");
+    if (Clock::now() >= deadline) fail(NIXL_ERR_REMOTE_DISCONNECT, "no answer in time");
+    http_.sleepUntil(deadline);
+  }
+}
+
+json Client::post(const char* path, const json& request) {
+  Http::Exchange exchange(http_, endpoint() + "/v3/" + path,
+                          request.dump(-1, ' ', false, json::error_handler_t::replace), token_);
+  await([&] { return exchange.ended(); }, Clock::now() + kPatience);
+  return resultOf(exchange.reply, exchange.status());
+}
+
+void Client::logIn() {
+  if (config_.user.empty() || !token_.empty()) return;
+  token_ =
+      post("auth/authenticate", {{"name", config_.user}, {"password", config_.password}}).value("token", "");
+  if (token_.find_first_of("\r\n") != std::string::npos)
+    fail(NIXL_ERR_MISMATCH, "it does not answer as etcd does");
+}
+
+json Client::call(const char* path, const json& request) {
+  logIn();
+  return post(path, request);
+}
+
+void Client::failOver() {
+  watch_.reset();
+  token_.clear();
+  current_ = (current_ + 1) % config_.endpoints.size();
+}
+
+Lease Client::grant(std::chrono::seconds life) {
+  const Lease lease = numberIn(call("lease/grant", {{"TTL", life.count()}}), "ID");
+  if (lease == 0) fail(NIXL_ERR_MISMATCH, "it granted no lease");
+  return lease;
+}
+
+bool Client::renew(Lease lease) {
+  return numberIn(call("lease/keepalive", {{"ID", std::to_string(lease)}}), "TTL") > 0;
+}
+
+void Client::revoke(Lease lease) {
+  call("lease/revoke", {{"ID", std::to_string(lease)}});
+}
+
+void Client::put(std::span<const Entry> entries, Lease lease) {
+  json operations = json::array();
+  for (const Entry& entry : entries) {
+    operations.push_back(
+        {{"request_put",
+          {{"key", encoded(entry.key)}, {"value", encoded(entry.value)}, {"lease", std::to_string(lease)}}}});
+  }
+  call("kv/txn", {{"success", std::move(operations)}});
+}
+
+void Client::removePrefix(const std::string& prefix) {
+  call("kv/deleterange", rangeOf(prefix));
+}
+
+std::vector<Entry> Client::get(std::span<const std::string> keys) {
+  std::vector<Entry> entries;
+  for (size_t first = 0; first < keys.size(); first += kMostKeysAtOnce) {
+    json operations = json::array();
+    for (const std::string& key : keys.subspan(first, std::min(kMostKeysAtOnce, keys.size() - first)))
+      operations.push_back({{"request_range", {{"key", encoded(key)}}}});
+    const json reply = call("kv/txn", {{"success", std::move(operations)}});
+    for (const json& response : listIn(reply, "responses")) {
+      for (const json& pair : listIn(response.at("response_range"), "kvs")) entries.push_back(entryOf(pair));
+    }
+  }
+  return entries;
+}
+
+// From now and not from a revision, so compaction takes nothing that it needs.
+void Client::watch(const std::string& prefix) {
+  logIn();
+  json range = rangeOf(prefix);
+  range["filters"] = {"NODELETE"};
+  watchRead_ = 0;
+  watch_.emplace(http_, endpoint() + "/v3/watch", json{{"create_request", std::move(range)}}.dump(), token_);
+  await([&] { return nextWatchResult().has_value(); }, Clock::now() + kPatience);
+}
+
+std::optional<json> Client::nextWatchResult() {
+  std::string& text = watch_->reply;
+  const size_t end = text.find('\n', watchRead_);
+  if (end == std::string::npos) {
+    text.erase(0, std::exchange(watchRead_, 0));
+    if (!watch_->ended()) return std::nullopt;
+    if (!text.empty()) resultOf(text, watch_->status());
+    fail(NIXL_ERR_REMOTE_DISCONNECT, "it ended the watch");
+  }
+  const size_t begin = std::exchange(watchRead_, end + 1);
+  json result = resultOf(std::string_view(text).substr(begin, end - begin), watch_->status());
+  if (result.value("canceled", false)) failAs(result.value("cancel_reason", "the watch is cancelled"));
+  return result;
+}
+
+std::vector<Entry> Client::takePuts() {
+  std::vector<Entry> puts;
+  if (!watch_) return puts;
+  http_.pump();
+  while (const auto result = nextWatchResult()) {
+    for (const json& event : listIn(*result, "events")) puts.push_back(entryOf(event.at("kv")));
+  }
+  return puts;
+}
+
+}  // namespace sluice::etcd

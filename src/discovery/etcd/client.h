@@ -1,0 +1,72 @@
+// etcd's version 3 API, through its JSON gateway. One thread makes every call but wake().
+#pragma once
+
+#include <atomic>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "discovery/etcd/http.h"
+
+namespace sluice::etcd {
+
+using Lease = int64_t;
+
+struct Entry {
+  std::string key;
+  std::string value;
+  int64_t revision = 0;  // of its last change
+};
+
+// Calls block for a few seconds at most. They throw on any failure, NIXL_ERR_NOT_ALLOWED if it is about
+// credentials, and failOver() must follow.
+class Client {
+ public:
+  static constexpr size_t kMostKeysAtOnce = 128;  // etcd's default for a transaction
+
+  Client(Config config, const std::atomic<bool>& stopping)
+      : config_(std::move(config)), stopping_(stopping) {}
+
+  const std::vector<std::string>& endpoints() const { return config_.endpoints; }
+  const std::string& endpoint() const { return config_.endpoints[current_]; }
+  // Ends the watch, and turns to the next endpoint.
+  void failOver();
+
+  Lease grant(std::chrono::seconds life);
+  bool renew(Lease lease);  // false if it has ended
+  void revoke(Lease lease);
+
+  void put(std::span<const Entry> entries, Lease lease);  // all or none
+  void removePrefix(const std::string& prefix);
+  // Those of the keys that exist.
+  std::vector<Entry> get(std::span<const std::string> keys);
+
+  // Returns once every later put under the prefix will show in takePuts(). There is one watch at a time.
+  void watch(const std::string& prefix);
+  bool watching() const { return watch_.has_value(); }
+  // Does not block.
+  std::vector<Entry> takePuts();
+
+  void sleepUntil(Instant due) { http_.sleepUntil(due); }
+  void wake() { http_.wake(); }
+
+ private:
+  nlohmann::json call(const char* path, const nlohmann::json& request);
+  nlohmann::json post(const char* path, const nlohmann::json& request);
+  void logIn();
+  template <class Condition>
+  void await(Condition condition, Instant deadline);
+  std::optional<nlohmann::json> nextWatchResult();
+
+  const Config config_;
+  const std::atomic<bool>& stopping_;
+  Http http_{config_};
+  size_t current_ = 0;
+  std::string token_;
+  std::optional<Http::Exchange> watch_;
+  size_t watchRead_ = 0;  // bytes of its reply
+};
+
+}  // namespace sluice::etcd

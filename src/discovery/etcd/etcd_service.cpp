@@ -1,0 +1,99 @@
+// The module's entry: etcd as a metadata store.
+
+#include "base/text.h"
+#include "discovery/etcd/follower.h"
+#include "discovery/etcd/publisher.h"
+#include "discovery/retry.h"
+
+namespace sluice::etcd {
+namespace {
+
+std::string listOf(const std::vector<std::string>& endpoints) {
+  std::string list;
+  for (const std::string& endpoint : endpoints) list += (list.empty() ? "" : ", ") + endpoint;
+  return list;
+}
+
+class EtcdService final : public Service {
+ public:
+  explicit EtcdService(const ServiceContext& context)
+      : context_(context),
+        keys_{std::string(trimmed(context.settings.text("NIXL_ETCD_NAMESPACE").value_or("/nixl/agents/")))},
+        leaseLife_(context.settings.count("SLUICE_ETCD_TTL", 2, 86400).value_or(15)),
+        client_(Config::read(context.settings, context.settings.text("NIXL_ETCD_ENDPOINTS").value_or(""),
+                             "NIXL_ETCD_ENDPOINTS"),
+                context.stopping),
+        retry_("etcd at " + listOf(client_.endpoints()), 1s, 500ms) {}
+
+  void publish(const Endpoint& /*to*/, const std::string& label, std::string blob) override {
+    publisher_.publish(label, std::move(blob));
+  }
+  void withdraw(const Endpoint& /*at*/) override { publisher_.withdraw(); }
+  void fetch(const Endpoint& /*from*/, const std::string& name, const std::string& label) override {
+    follower_.follow(name, label);
+  }
+  void unfollow(const std::string& name) override { follower_.unfollow(name); }
+  void leave() override { publisher_.leave(); }
+
+  Status work() override {
+    if (Clock::now() >= retry_.due()) {
+      try {
+        talk();
+        retry_.succeeded();
+      } catch (const std::exception& failure) {
+        onFailure(Outcome::of(failure));
+      }
+    }
+    if (retry_.failures() > 0) return {retry_.due(), publisher_.pending() && !allEndpointsFailed()};
+    const bool inUse = publisher_.hasLease() || client_.watching();
+    return {std::min(inUse ? heartbeatAt_ : Instant::max(), follower_.mentionLate()), false};
+  }
+
+  void sleepUntil(Instant due) override { client_.sleepUntil(due); }
+  void wake() override { client_.wake(); }
+
+ private:
+  void talk() {
+    if (Clock::now() >= heartbeatAt_) {
+      // A watch on a member that hangs is silent, like one with nothing to tell.
+      if (!publisher_.hasLease() && client_.watching()) client_.get(std::array{keys_.marker(context_.name)});
+      publisher_.renew();
+      heartbeatAt_ = Clock::now() + Duration(leaseLife_) / 5;
+    }
+    if (retry_.failures() > 0 && retry_.failures() % 3 == 0)
+      follower_.work();  // even if puts are refused for good
+    publisher_.work();
+    follower_.work();
+  }
+
+  // Twice, since the first failure may be no more than an old token or connection.
+  bool allEndpointsFailed() const { return retry_.failures() > client_.endpoints().size(); }
+
+  void onFailure(const Outcome& failure) {
+    if (context_.stopping) return;
+    const std::string cause = fmt::format("{}: {}", client_.endpoint(), failure.cause);
+    retry_.failed(cause, /*mention=*/allEndpointsFailed());
+    if (failure.status == NIXL_ERR_NOT_ALLOWED) follower_.refuseAll("etcd at " + cause);
+    client_.failOver();
+    heartbeatAt_ = {};
+  }
+
+  const ServiceContext context_;
+  const Keys keys_;
+  const std::chrono::seconds leaseLife_;
+  Client client_;
+  Publisher publisher_{client_, keys_, context_, leaseLife_};
+  Follower follower_{client_, keys_, context_};
+  Retry retry_;
+  Instant heartbeatAt_;
+};
+
+}  // namespace
+}  // namespace sluice::etcd
+
+extern "C" [[gnu::visibility("default")]] sluice::Service* sluiceCreateService(
+    const sluice::ServiceContext& context) {
+  sluice::configureLog();  // the module has a copy of its own
+  [[maybe_unused]] static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  return new sluice::etcd::EtcdService(context);
+}

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "discovery/listener/conversation.h"
+#include "discovery/retry.h"
+#include "discovery/service.h"
+#include "net/connector.h"
+
+namespace sluice::listener {
+
+// Takes an agent's requests to one listener, in order, and keeps trying while that is not up.
+class Courier {
+ public:
+  struct Errand {
+    Message request;
+    std::string fetchedName;
+
+    bool operator==(const Errand& other) const {
+      return request.kind == other.request.kind && request.body == other.request.body &&
+             fetchedName == other.fetchedName;
+    }
+  };
+
+  Courier(Reactor& reactor, const Trust& trust, Subscriber& subscriber, Endpoint endpoint, Duration patience);
+
+  void add(Errand errand);
+  Service::Status work();
+  bool finished() const { return errands_.empty(); }
+
+ private:
+  bool connect();
+  void converse();
+  bool heed(const Message& reply);
+  void onFailure(const Error& error);
+  void pause(std::string_view cause);
+  void hangUp();
+
+  Reactor& reactor_;
+  const Trust& trust_;
+  Subscriber& subscriber_;
+  const Endpoint endpoint_;
+  const Duration patience_;
+  Retry retry_;
+
+  std::deque<Errand> errands_;
+  Instant giveUpAt_;
+  std::optional<Connector> connector_;
+  std::optional<Conversation> conversation_;
+  bool paused_ = false;
+  bool asked_ = false;  // the first errand awaits its reply
+  std::optional<Instant> bareUntil_;
+};
+
+}  // namespace sluice::listener

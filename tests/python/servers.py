@@ -1,0 +1,153 @@
+"""Real metadata stores on loopback, and servers that misbehave."""
+
+import base64
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import urllib.request
+
+import pytest
+from peers import eventually
+
+
+def reserve_port():
+    """A socket that keeps a port of the kernel's choosing for a server, also while that restarts."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
+class Server:
+    process = None
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Etcd(Server):
+    def __init__(self, folder, name="one", tls=None):
+        """`tls` is the client's ssl context."""
+        if not shutil.which("etcd") and not os.environ.get("CI"):
+            pytest.skip("there is no etcd: `./dev test` brings Debian's")
+        self.name, self.data, self.log = name, folder / name, folder / f"{name}.log"
+        self.holders = reserve_port(), reserve_port()
+        self.address, peer = (f"127.0.0.1:{holder.getsockname()[1]}" for holder in self.holders)
+        self.url, self.peer_url = f"{'https' if tls else 'http'}://{self.address}", f"http://{peer}"
+        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+        self.opener = urllib.request.build_opener(*handlers)
+
+    def launch(self, *options, cluster=()):
+        members = ",".join(f"{member.name}={member.peer_url}" for member in cluster or [self])
+        command = ["etcd", "--name", self.name, "--data-dir", self.data, "--initial-cluster", members]
+        command += ["--listen-client-urls", self.url, "--advertise-client-urls", self.url]
+        command += ["--listen-peer-urls", self.peer_url, "--initial-advertise-peer-urls", self.peer_url]
+        command += ["--heartbeat-interval", "30", "--election-timeout", "300", *options]
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def await_ready(self):
+        def answers():
+            assert self.process.poll() is None, self.log.read_text()
+            with contextlib.suppress(OSError):
+                return self.stored_keys() is not None
+
+        eventually(answers)
+
+    def start(self, *options):
+        self.launch(*options)
+        self.await_ready()
+        return self
+
+    def restart_empty(self):
+        self.kill()
+        shutil.rmtree(self.data)
+        self.start()
+
+    def call(self, path, **request):
+        body = json.dumps(request, default=lambda value: base64.b64encode(value).decode()).encode()
+        with self.opener.open(f"{self.url}/v3/{path}", body, timeout=5) as reply:
+            return json.load(reply)
+
+    def stored_keys(self):
+        pairs = self.call("kv/range", key=b"\0", range_end=b"\0", keys_only=True).get("kvs", [])
+        return [base64.b64decode(pair["key"]).decode() for pair in pairs]
+
+
+class TcpStore(Server):
+    """PyTorch's own, in a process of its own."""
+
+    SOURCE = """if True:
+        import sys
+        from torch.distributed import TCPStore
+        port, libuv = map(int, sys.argv[1:])
+        store = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, use_libuv=bool(libuv))
+        print(store.port, flush=True)
+        for line in sys.stdin:
+            print(int(store.check([line.strip()])), flush=True)
+    """
+
+    def __init__(self, libuv):
+        self.libuv, self.port = libuv, 0
+
+    def start(self):
+        command = [sys.executable, "-c", self.SOURCE, str(self.port), str(int(self.libuv))]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+        )
+        self.port = int(self.process.stdout.readline())
+        self.address = f"127.0.0.1:{self.port}"
+        return self
+
+    def restart_empty(self):
+        self.kill()
+        self.start()
+
+    def has(self, key):
+        print(key, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline() == "1\n"
+
+
+class Impostor:
+    """Takes calls, says `noise` to each, and keeps them open."""
+
+    def __init__(self, noise):
+        self.listener, self.noise, self.calls = socket.create_server(("127.0.0.1", 0)), noise, []
+        self.port = self.listener.getsockname()[1]
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self):
+        with contextlib.suppress(OSError):
+            while True:
+                self.calls.append(self.listener.accept()[0])
+                with contextlib.suppress(OSError):
+                    self.calls[-1].sendall(self.noise)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        for each in (self.listener, *self.calls):
+            each.close()
