@@ -228,10 +228,11 @@ void Link::serveBulk(Stream& stream) {
   stream.taken.store(false, std::memory_order_release);
 }
 
-void Link::summonFor(const Job& job, uint64_t bytesLeft) const {
-  // Half of the cores, since the kernel's share of the work needs as many.
-  const size_t threads = std::min<size_t>(bulk_.size(), std::max(host_.crew.size() / 2, 1U));
-  if (job.outcome.ok() && threads > 1) host_.crew.summon(std::min<uint64_t>(threads - 1, bytesLeft / kMiB));
+void Link::summonFor(uint64_t bytesLeft) const {
+  // One peer gets half of the cores, since the kernel's share of the work needs as many. Several get all.
+  const bool several = board_.lastServed.exchange(this, std::memory_order_relaxed) != this;
+  const size_t threads = several ? host_.crew.size() : std::min<size_t>(bulk_.size(), host_.crew.size() / 2);
+  if (threads > 1) host_.crew.summon(std::min<uint64_t>(threads - 1, bytesLeft / kMiB));
 }
 
 // Not in a turn, whose end may drop the streams and would then wait for this very landing.
@@ -242,7 +243,7 @@ std::optional<Link::Landing> Link::beginLanding(Stream& stream, const Frame& fra
   stream.front = landing ? Stream::Front::None : Stream::Front::Early;
   updateInterest(stream);
   if (landing && landing->job) {
-    summonFor(*landing->job, landing->job->batch->bytes() - landing->end.passed);
+    summonFor(landing->job->batch->bytes() - landing->end.passed);
     ++landing->job->copying;
     ++landings_;
   }
@@ -273,7 +274,7 @@ void Link::sendBulk(Stream& stream) {
       if ((job = largeJobs_.next())) {
         id = job->id;
         chunk = job->claim(chunkBytesOf(*job));
-        summonFor(*job, job->unclaimed());
+        summonFor(job->unclaimed());
       } else {
         stream.sending = false;
         updateInterest(stream);

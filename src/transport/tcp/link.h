@@ -121,7 +121,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::optional<Landing> admit(const Frame& frame);
   std::optional<Landing> beginLanding(Stream& stream, const Frame& frame);
   void commit(const Stream& stream, const Landing& landing, const Outcome& outcome);
-  void summonFor(const Job& job, uint64_t bytesLeft) const;
+  void summonFor(uint64_t bytesLeft) const;
   void updateInterest(Stream& stream);
   void breakDown(const std::exception& failure);
 

@@ -28,9 +28,16 @@ bool Switchboard::progress(Effort effort) {
   if (rung_.load(std::memory_order_relaxed)) rung_ = false;
   if (streams.load(std::memory_order_relaxed) == 0) return false;
   const bool worked = control.dispatch(0s, kControlStreamsAtOnce);
-  if (!worked) noteIdleLook();
+  worked ? conversing_.store(true, std::memory_order_relaxed) : noteIdleLook();
   if (effort != Effort::Copies || (worked && ++looks_ % kControlTurnsPerChunk != 0)) return worked;
-  return bulk.dispatch(0s, 1) || worked;
+  if (!bulk.dispatch(0s, 1)) return worked;
+  conversing_.store(false, std::memory_order_relaxed);
+  return true;
+}
+
+// Between the chunks of a large request a few microseconds do not matter, and others may need the core.
+Duration Switchboard::answerTime() const {
+  return streams > 0 && conversing_.load(std::memory_order_relaxed) ? 20us : kLocalAnswerTime;
 }
 
 void Switchboard::acknowledgeLater(const std::shared_ptr<const TcpSocket>& socket) {

@@ -18,6 +18,7 @@ class Switchboard {
   bool progress(Effort effort);
   bool hasWork() const { return rung_; }
   void attend(Attention events);
+  Duration answerTime() const;
   void tick();
 
   // For a stream that was read and not answered. Left to the kernel, sending the acknowledgement would delay
@@ -29,8 +30,9 @@ class Switchboard {
   Reactor bulk;
   Pool<Buffer> buffers;
   Pool<Pipe> pipes;
-  std::atomic<bool> maySplice{true};  // after a failure, not until the next tick
-  std::atomic<size_t> streams{0};     // with none, a look for work needs no system call
+  std::atomic<bool> maySplice{true};             // after a failure, not until the next tick
+  std::atomic<const void*> lastServed{nullptr};  // the link of the latest chunk
+  std::atomic<size_t> streams{0};                // with none, a look for work needs no system call
 
  private:
   // Wakes the progress thread, once, for the streams of a reactor.
@@ -51,6 +53,7 @@ class Switchboard {
   Mutex mutex_;
   std::weak_ptr<const TcpSocket> unacknowledged_;
   std::atomic<int> idleLooksToAcknowledge_{0};
+  std::atomic<bool> conversing_{false};  // the latest work was on a control stream
   std::atomic<bool> rung_{false};
   std::atomic<unsigned> looks_{0};
   Bell controlBell_{host.reactor, control, rung_};

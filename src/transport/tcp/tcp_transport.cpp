@@ -64,7 +64,7 @@ class TcpTransport final : public Transport {
     return worked;
   }
   bool hasWork() const override { return board_.hasWork(); }
-  Duration answerTime() const override { return board_.streams > 0 ? 20us : kLocalAnswerTime; }
+  Duration answerTime() const override { return board_.answerTime(); }
   void attend(Attention events) override { board_.attend(events); }
 
   void tick(Duration elapsed) override {
