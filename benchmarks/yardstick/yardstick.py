@@ -10,7 +10,7 @@ data and compares every byte. Needs root, unshare and ip: all traffic stays in p
 
 Paths: host (two processes, one host), mapped (the same, with memory from sluice.allocate where
 the install has it), tcp (two hosts joined by a veth pair), file (POSIX back end, page cache),
-direct (POSIX back end, O_DIRECT). This version of Sluice has the first two.
+direct (POSIX back end, O_DIRECT). This version of Sluice has the first three.
 """
 
 import argparse
@@ -217,7 +217,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--ours")
     parser.add_argument("--peer")
-    parser.add_argument("--path", nargs="+", default=["host", "mapped"], choices=PATHS)
+    parser.add_argument("--path", nargs="+", default=["host", "mapped", "tcp"], choices=PATHS)
     parser.add_argument(
         "--shapes", type=shapes, default=SHAPES, help="BYTESxCOUNT,...; BYTES a multiple of 8"
     )
