@@ -10,7 +10,9 @@ from . import demo, doctor
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="sluice", description="Moves KV caches between processes and hosts.")
+    parser = argparse.ArgumentParser(
+        prog="sluice", description="Moves KV caches between processes and hosts."
+    )
     parser.add_argument("--version", action="version", version=f"sluice {metadata.version('sluice')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command in (("demo", demo), ("doctor", doctor)):
