@@ -25,6 +25,8 @@ class Retry {
       log(Level::Warn, "cannot use {}, and will keep trying: {}", server_, cause);
   }
 
+  void waitAtLeast(Duration pause) { due_ = std::max(due_, Clock::now() + pause); }
+
   void succeeded() {
     if (std::exchange(said_, false)) log(Level::Info, "{} works again", server_);
     failures_ = 0;

@@ -4,8 +4,10 @@ namespace sluice {
 
 std::string keyPart(std::string_view text) {
   std::string part;
-  for (const char letter : text)
-    letter == '/' ? part += "%2F" : letter == '%' ? part += "%25" : part += letter;
+  for (const unsigned char letter : text) {
+    letter < '"' || letter == '/' || letter == '%' ? part += fmt::format("%{:02X}", letter)
+                                                   : part += static_cast<char>(letter);
+  }
   return part;
 }
 

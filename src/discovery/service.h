@@ -26,10 +26,14 @@ class Subscriber {
   };
 
   virtual Own own() = 0;
-  // Metadata that a peer sent or gave. Gives its name, and throws if it does not load.
-  virtual std::string load(std::string_view blob) = 0;
-  // What a store holds for a fetched name. Gives the instance, or 0 after saying why it did not load.
-  virtual uint64_t loadStored(const std::string& name, const std::string& label, std::string_view blob) = 0;
+  // Metadata that a peer sent. Throws if it does not load.
+  virtual void load(std::string_view blob) = 0;
+  // A listener's answer to a fetch of this name, which may be another agent's metadata. Throws likewise.
+  virtual void loadAnswer(const Endpoint& from, const std::string& name, std::string_view blob) = 0;
+  // What a store holds for a fetched name. Unless `instance` is 0, that of any other is passed over. Says
+  // whether it loaded, and logs why not.
+  virtual bool loadStored(const std::string& name, const std::string& label, std::string_view blob,
+                          uint64_t instance) = 0;
   // Only if the name still means that instance.
   virtual void unload(const std::string& name, uint64_t instance) = 0;
   // A fetch of this name, or with none a send to `where`, was refused, and trying again will not help.
@@ -52,7 +56,7 @@ class Service {
  public:
   virtual ~Service() = default;
 
-  // A store is given an empty endpoint.
+  // A store is given an empty endpoint. A listener is given a label only for whole metadata.
   virtual void publish(const Endpoint& to, const std::string& label, std::string blob) = 0;
   virtual void fetch(const Endpoint& from, const std::string& name, const std::string& label) = 0;
   virtual void withdraw(const Endpoint& at) = 0;
@@ -77,7 +81,8 @@ class Service {
 using CreateService = Service* (*)(const ServiceContext& context);
 inline constexpr const char* kCreateService = "sluiceCreateService";
 
-// A name or a label as one part of a store's key, which no other name or label gives.
+// A name or a label as one part of a store's key, which no other name or label gives. It has no / and
+// nothing that sorts before ".
 std::string keyPart(std::string_view text);
 
 }  // namespace sluice

@@ -118,7 +118,7 @@ void Agent::sendMetadata(const Where& to) {
 }
 
 void Agent::sendPartialMetadata(const Where& to, Descs<nixlBlobDesc> descs, bool withContact) {
-  discovery_->send(endpointOf(to), to.label, partialMetadata(descs, withContact));
+  discovery_->send(endpointOf(to), to.host.empty() ? to.label : "", partialMetadata(descs, withContact));
 }
 
 void Agent::fetchMetadata(const Where& from, std::string_view name) {

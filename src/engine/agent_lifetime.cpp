@@ -57,6 +57,10 @@ Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
   expectLongWork();
   installFaultHandler();
   Ptr agent(new Agent(std::move(name), config));
+  if (agent->discovery_->usesModule()) {
+    // Again, to come before the clean-up that the module's libraries have registered since.
+    [[maybe_unused]] static const int ahead = std::atexit(shutdownAll);
+  }
   agent->driver_.start([self = agent.get()](Duration elapsed) {
     self->watchdog_.tick(elapsed);
     self->peers_.tick(elapsed);

@@ -33,7 +33,7 @@ void requireKeyPart(const char* what, const std::string& text) {
 
 Discovery::Discovery(const Host& host, Peers& peers, const nixlAgentConfig& config,
                      std::function<Metadata()> describe)
-    : peers_(peers), describe_(std::move(describe)) {
+    : peers_(peers), describe_(std::move(describe)), usesModule_(host.settings.text("NIXL_ETCD_ENDPOINTS")) {
   const ServiceContext context{
       host.identity.name, host.identity.instance, host.settings, config.etcdWatchTimeout, *this, stopping_};
   if (auto store = createStore(context)) store_.emplace(std::move(store), stopping_);
@@ -93,21 +93,31 @@ void Discovery::fetch(const Endpoint& from, const std::string& name, const std::
     requireKeyPart("the agent's name", name);
     requireKeyPart("the label", label);
   }
+  if (name.empty()) reportRefusalBy(from);
   const std::lock_guard lock(mutex_);
-  if (from.host.empty()) followed_[name];
+  followed_[name];
   // A program that fetches before every check must still get to see a refusal.
   if (const auto refusal = refusedNames_.find(name);
       refusal != refusedNames_.end() && refusal->second.reported)
     refusedNames_.erase(refusal);
-  thread.post([=](Service& service) { service.fetch(from, name, label); });
+  // And must not pile up calls while the service waits for its server.
+  if (!queuedFetches_.emplace(from, name, label).second) return;
+  thread.post([this, from, name, label](Service& service) {
+    service.fetch(from, name, label);
+    const std::lock_guard lock(mutex_);
+    queuedFetches_.erase({from, name, label});
+  });
 }
 
 void Discovery::unfollow(std::string_view name) {
-  if (!store_) return;
   const std::lock_guard lock(mutex_);
   const auto found = followed_.find(name);
   if (found == followed_.end()) return;
-  store_->post([name = found->first](Service& service) { service.unfollow(name); });
+  const auto tell = [name = found->first](Service& service) { service.unfollow(name); };
+  if (store_) store_->post(tell);
+  if (listener_->started()) listener_->post(tell);
+  std::erase_if(queuedFetches_, [&](const auto& fetch) { return std::get<1>(fetch) == name; });
+  refusedNames_.erase(found->first);
   followed_.erase(found);
 }
 
@@ -132,46 +142,58 @@ Subscriber::Own Discovery::own() {
   return {metadata.encode(), !metadata.regions.entries.empty()};
 }
 
-std::string Discovery::load(std::string_view blob) {
+void Discovery::loadAnswer(const Endpoint& from, const std::string& name, std::string_view blob) {
   const Metadata metadata = Metadata::decode(blob);
-  peers_.load(metadata);
   const std::lock_guard lock(mutex_);
-  refusedNames_.erase(metadata.name);
-  return metadata.name;
+  if (!followed_.contains(name)) return;
+  refusedNames_.erase(name);
+  loggedRefusals_.erase(from);
+  peers_.load(metadata);
+  if (metadata.name != name && !name.empty())
+    log(Level::Warn, "the agent at {} is {}, not {}; it was loaded", from.text(), inQuotes(metadata.name),
+        inQuotes(name));
 }
 
-uint64_t Discovery::loadStored(const std::string& name, const std::string& label, std::string_view blob) {
+bool Discovery::loadStored(const std::string& name, const std::string& label, std::string_view blob,
+                           uint64_t instance) {
   try {
     Metadata metadata = Metadata::decode(blob);
     if (metadata.name != name) fail(NIXL_ERR_MISMATCH, "it is that of agent {}", inQuotes(metadata.name));
+    if (instance != 0 && metadata.instance != instance) return false;
     // Held while it loads, so that no removal comes in between.
     const std::lock_guard lock(mutex_);
     const auto followed = followed_.find(name);
-    if (followed == followed_.end()) return 0;
+    if (followed == followed_.end()) return false;
     refusedNames_.erase(name);
     if (!metadata.contact && !peers_.hasInstance(name, metadata.instance)) {
       log(Level::Info, "the metadata {} of agent {} waits for some with connection data", inQuotes(label),
           inQuotes(name));
       followed->second[label] = std::move(metadata);
-      return 0;
+      return false;
     }
     peers_.load(metadata);
     std::erase_if(followed->second, [&](const auto& early) {
       if (early.second.instance == metadata.instance) peers_.load(early.second);
       return early.second.instance == metadata.instance;
     });
-    return metadata.instance;
+    return true;
   } catch (const Error& error) {
     // What a dead instance left behind is no one's mistake.
     log(error.status() == NIXL_ERR_REMOTE_DISCONNECT ? Level::Info : Level::Error,
         "cannot load the stored metadata {} of agent {}: {}", inQuotes(label), inQuotes(name), error.what());
-    return 0;
+    return false;
   }
 }
 
 void Discovery::refused(const Endpoint& where, const std::string& name, const std::string& cause) {
   const std::lock_guard lock(mutex_);
-  name.empty() ? refusedSends_[where] = cause : refusedNames_[name].cause = cause;
+  if (!where.host.empty() && std::exchange(loggedRefusals_[where], cause) != cause)
+    log(Level::Error, "{}", cause);
+  if (name.empty()) {
+    refusedSends_[where] = cause;
+  } else if (followed_.contains(name)) {
+    refusedNames_[name].cause = cause;
+  }
 }
 
 }  // namespace sluice

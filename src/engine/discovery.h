@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "engine/peers.h"
@@ -25,11 +26,12 @@ class Discovery final : private Subscriber {
   void stop();
 
   uint16_t listenPort() const;
+  bool usesModule() const { return usesModule_; }
 
   void send(const Endpoint& to, const std::string& label, std::string blob);
   void fetch(const Endpoint& from, const std::string& name, const std::string& label);
   void invalidate(const Endpoint& at);
-  // Before the user removes a peer, so that the store does not bring it back.
+  // Before the user removes a peer, so that no earlier fetch brings it back.
   void unfollow(std::string_view name);
   // Throws if a fetch of this name was refused.
   void requireNotRefused(std::string_view name);
@@ -42,8 +44,10 @@ class Discovery final : private Subscriber {
   using EarlyParts = std::map<std::string, Metadata>;  // by label; they came before the connection data
 
   Own own() override;
-  std::string load(std::string_view blob) override;
-  uint64_t loadStored(const std::string& name, const std::string& label, std::string_view blob) override;
+  void load(std::string_view blob) override { peers_.load(Metadata::decode(blob)); }
+  void loadAnswer(const Endpoint& from, const std::string& name, std::string_view blob) override;
+  bool loadStored(const std::string& name, const std::string& label, std::string_view blob,
+                  uint64_t instance) override;
   void unload(const std::string& name, uint64_t instance) override { peers_.removeInstance(name, instance); }
   void refused(const Endpoint& where, const std::string& name, const std::string& cause) override;
 
@@ -52,12 +56,15 @@ class Discovery final : private Subscriber {
 
   Peers& peers_;
   const std::function<Metadata()> describe_;
+  const bool usesModule_;
   uint16_t listenPort_ = 0;
 
   Mutex mutex_;
-  std::map<std::string, EarlyParts, std::less<>> followed_;  // in the store, by name
+  std::map<std::string, EarlyParts, std::less<>> followed_;  // fetched and not removed since, by name
+  std::set<std::tuple<Endpoint, std::string, std::string>> queuedFetches_;
   std::map<std::string, Refusal, std::less<>> refusedNames_;
   std::map<Endpoint, std::string> refusedSends_;
+  std::map<Endpoint, std::string> loggedRefusals_;
 
   std::atomic<bool> stopping_{false};
   std::optional<ServiceThread> listener_;

@@ -24,6 +24,7 @@ class ServiceThread {
   const Service& service() const { return *service_; }
   // The first of these starts the thread.
   void post(Task task);
+  bool started() const { return running_; }
 
   // Ending takes three steps, so that several services share one wait.
   void leave();
@@ -40,7 +41,7 @@ class ServiceThread {
   std::condition_variable changed_;
   std::vector<Task> tasks_;
   bool leaving_ = false;
-  bool running_ = false;
+  std::atomic<bool> running_{false};
 };
 
 }  // namespace sluice

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 namespace sluice {
 
@@ -15,7 +15,9 @@ struct Endpoint {
   // Takes a name or an address as people write them, IPv6 with brackets or without.
   static Endpoint of(std::string_view host, int port);
   std::string text() const;
-  std::strong_ordering operator<=>(const Endpoint&) const = default;
+  bool operator<(const Endpoint& other) const {
+    return std::tie(host, port) < std::tie(other.host, other.port);
+  }
 };
 
 }  // namespace sluice

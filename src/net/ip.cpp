@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
+
+#include "base/error.h"
 
 namespace sluice {
 namespace {
@@ -33,6 +36,11 @@ bool Ip::isLoopback() const {
                 : std::memcmp(bytes.data(), &in6addr_loopback, bytes.size()) == 0;
 }
 
+bool Ip::isUnspecified() const {
+  return std::all_of(bytes.begin() + (isV4() ? kV4At : 0), bytes.end(),
+                     [](uint8_t byte) { return byte == 0; });
+}
+
 bool Ip::sharesSubnet(const Ip& other, const Ip& mask) const {
   for (size_t i = 0; i < bytes.size(); ++i) {
     if ((bytes[i] ^ other.bytes[i]) & mask.bytes[i]) return false;
@@ -43,6 +51,15 @@ bool Ip::sharesSubnet(const Ip& other, const Ip& mask) const {
 std::string Ip::text() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
   return inet_ntop(isV4() ? AF_INET : AF_INET6, &bytes[isV4() ? kV4At : 0], text.data(), text.size());
+}
+
+void forEachInterfaceAddress(const std::function<void(const ifaddrs&)>& visit) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) failSystem("list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* each = first; each; each = each->ifa_next) {
+    if (each->ifa_addr && each->ifa_netmask) visit(*each);
+  }
 }
 
 SocketAddress::SocketAddress(const Ip& ip, uint16_t port) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <ifaddrs.h>
 #include <netinet/in.h>
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 namespace sluice {
@@ -15,6 +17,7 @@ struct Ip {
   static Ip of(const sockaddr& address);  // none for another family
   bool isV4() const;
   bool isLoopback() const;
+  bool isUnspecified() const;
   bool isLinkLocalV6() const { return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
   bool sharesSubnet(const Ip& other, const Ip& mask) const;
   std::string text() const;
@@ -22,6 +25,9 @@ struct Ip {
   explicit operator bool() const { return *this != Ip{}; }
   bool operator==(const Ip&) const = default;
 };
+
+// Visits those that have an address and a mask.
+void forEachInterfaceAddress(const std::function<void(const ifaddrs&)>& visit);
 
 // What the socket calls take.
 class SocketAddress {

@@ -82,7 +82,8 @@ class NoSigpipe {
 
 }  // namespace
 
-TcpSocket::Listener TcpSocket::listen(const PortRange& ports) {
+TcpSocket::Listener TcpSocket::listen(const PortRange& ports,
+                                      const std::function<void(uint16_t port)>& onBound) {
   constexpr Ip kAnyV4{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
   for (unsigned port = ports.first; port <= ports.last; ++port) {
     Fd fd = newSocket(AF_INET6);
@@ -91,9 +92,10 @@ TcpSocket::Listener TcpSocket::listen(const PortRange& ports) {
     if (!fd) failSystem("listen for peers on other hosts");
     set(fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (port != 0) set(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);  // for a restart on the same port
-    if (bind(fd.get(), address.get(), address.length) == 0 && ::listen(fd.get(), SOMAXCONN) == 0) {
+    if (bind(fd.get(), address.get(), address.length) == 0) {
       const uint16_t bound = localAddress(fd.get()).port();
-      return {std::move(fd), bound};
+      if (onBound) onBound(bound);
+      if (::listen(fd.get(), SOMAXCONN) == 0) return {std::move(fd), bound};
     }
     if (errno != EADDRINUSE || port == 0) failSystem(fmt::format("listen on TCP port {}", port));
   }

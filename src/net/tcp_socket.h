@@ -3,6 +3,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -39,8 +40,8 @@ class TcpSocket {
     Fd fd;
     uint16_t port;
   };
-  // On every address, at the first free port.
-  static Listener listen(const PortRange& ports);
+  // On every address, at the first free port. `onBound` runs before the first call can come.
+  static Listener listen(const PortRange& ports, const std::function<void(uint16_t port)>& onBound = {});
   // Begins to connect, from `source` if there is one. A later failure shows in receive().
   static TcpSocket connect(const Ip& source, const Ip& target, uint16_t port);
 

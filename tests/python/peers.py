@@ -71,6 +71,7 @@ class Node:
 
     def reads_from(self, name, base, seed):
         self.peer, self.peer_base = name, base
+        self.pool[:4096] = 0
         self.run(self.request("READ", 4096))
         return (self.pool[:4096] == pattern(seed, 4096)).all()
 

@@ -134,11 +134,14 @@ def test_a_restarted_peer_replaces_itself_and_its_predecessor_cannot_remove_it(s
     del old  # which waits for that to leave
     time.sleep(0.1)
     assert reader.reads_from(new.name, new.base, 3)
+    newcomer = service.node("newcomer")
+    newcomer.agent.fetch_remote_metadata(new.name, *service.to(new))
+    eventually(lambda: covers(newcomer, new, 0, POOL))
 
 
 @every_store
 def test_names_and_labels_reach_no_other_key(service):
-    pairs = [("a/b", "c"), ("a", "b/c"), ("a%2Fb", "c"), ("c", "a/b"), ("a", "b"), ("../ä ö\n", "metadata/")]
+    pairs = [("a/b", "c"), ("a", "b/c"), ("a%2Fb", "c"), ("c", "a/b"), ("a/", "b"), ("../ä ö\n", "metadata/")]
     owners = [service.node(name, seed) for seed, (name, _) in enumerate(pairs)]
     for owner, (_, label) in zip(owners, pairs, strict=True):
         owner.agent.send_partial_agent_metadata(owner.registered, True, label=label)
@@ -160,8 +163,20 @@ def test_a_part_that_comes_before_the_connection_data_waits_for_it(service):
     eventually(lambda: covers(reader, owner, 0, 4096))
 
 
-@every_store
-def test_a_removed_peer_does_not_come_back_unasked(service):
+@every_service
+def test_no_earlier_fetch_brings_a_removed_peer_back(service):
+    owner, reader = service.node("owner"), service.node("reader")
+    service.introduce(owner, service.node("witness"))
+    for _ in range(20):
+        while not reader.agent.check_remote_metadata(owner.name):
+            reader.agent.fetch_remote_metadata(owner.name, *service.to(owner))
+        reader.agent.remove_remote_agent(owner.name)
+        time.sleep(0.01)
+        assert not reader.agent.check_remote_metadata(owner.name)
+
+
+@pytest.mark.parametrize("server", ["etcd"], indirect=True)
+def test_a_removed_peers_later_sends_are_not_loaded(service):
     owner, reader, witness = (service.node(name) for name in ("owner", "reader", "witness"))
     service.introduce(owner, reader)
     reader.agent.remove_remote_agent(owner.name)

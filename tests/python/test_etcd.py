@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from peers import Node, Remote, eventually
+from peers import Node, Remote, eventually, run_python
 from servers import Etcd, reserve_port
 
 from nixl import _bindings as raw
@@ -78,6 +78,32 @@ def test_an_expired_lease_unloads_nobody_and_its_agent_publishes_again(etcd, mon
         assert reader.reads_from("owner", owner.contact()[1], 2)
 
 
+def test_a_predecessor_displaces_its_successor_neither_by_old_labels_nor_by_waking_up(etcd, monkeypatch):
+    monkeypatch.setenv("SLUICE_ETCD_TTL", "3")
+    monkeypatch.setenv("SLUICE_TRANSPORTS", "tcp")
+    reader = Node("reader", 1)
+    with Remote("owner", 2) as old:
+        old.ask("send_local_metadata")
+        old.ask("send_partial_agent_metadata", raw.nixlRegDList(raw.DRAM_SEG), True, [], "", 0, "z")
+        eventually(lambda: "/nixl/agents//owner/z" in etcd.stored_keys())
+        old.freeze()
+        new = Node("owner", 3)
+        new.agent.send_local_metadata()
+        sees_a_change(follow(reader, "owner") or reader, new)
+        reader.agent.fetch_remote_metadata("owner", label="z")
+        eventually(lambda: "/nixl/agents//owner/z" not in etcd.stored_keys())
+        assert reader.reads_from("owner", new.base, 3)
+        old.thaw()
+        time.sleep(1.5)
+        assert reader.reads_from("owner", new.base, 3)
+
+        # It takes the name back by sending, and its successor does once it is dead.
+        old.ask("send_local_metadata")
+        eventually(lambda: "/nixl/agents//owner/z" in etcd.stored_keys())
+    wanted = reader.agent.get_xfer_descs([(new.base, 8, 0)], "DRAM")
+    eventually(lambda: reader.agent.check_remote_metadata("owner", wanted))
+
+
 def test_watches_outlast_restarts_and_compaction(etcd):
     owner, reader = pair()
     sees_a_change(reader, owner)
@@ -135,7 +161,7 @@ def test_a_user_needs_its_password_and_only_its_namespace(tmp_path, monkeypatch,
             etcd.call("auth/user/add", name=name, password="Open Sesame")
             etcd.call("auth/role/add", name=name)
             etcd.call("auth/user/grant", user=name, role=name)
-        rights = {"permType": "READWRITE", "key": b"/nixl/agents/", "range_end": b"/nixl/agents0"}
+        rights = {"permType": "READWRITE", "key": b"/job/", "range_end": b"/job0"}
         etcd.call("auth/role/grant", name="sluice", perm=rights)
         etcd.call("auth/enable")
         monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", etcd.address)
@@ -150,7 +176,7 @@ def test_a_user_needs_its_password_and_only_its_namespace(tmp_path, monkeypatch,
             monkeypatch.setenv("NIXL_ETCD_NAMESPACE", namespace)
             with pytest.raises(raw.nixlNotAllowedError, match="SLUICE_ETCD_USER"):
                 follow(Node("reader", 1), "owner")
-        monkeypatch.delenv("NIXL_ETCD_NAMESPACE")
+        monkeypatch.setenv("NIXL_ETCD_NAMESPACE", "/job")
         owner, reader = pair()
         owner.agent.register_memory(
             [(owner.base + i, 1, 0, "") for i in range(1000)], "DRAM"
@@ -184,6 +210,9 @@ def test_tls_checks_the_server_and_shows_our_certificate(tmp_path, monkeypatch, 
         assert etcd.stored_keys() == []
         monkeypatch.setenv("SLUICE_ETCD_CA_FILE", str(cert))
         sees_a_change(*pair()[::-1])
+        # As a C++ program does that ends with a live agent, here in the middle of its handshake.
+        send = "import ctypes, peers; node = peers.Node('node', 1); node.agent.send_local_metadata()"
+        run_python(send + "; ctypes.CDLL(None).exit(0)")
 
 
 def test_a_limit_below_one_part_is_named_and_stops_no_fetch(tmp_path, monkeypatch, capfd):

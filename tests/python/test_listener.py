@@ -60,10 +60,13 @@ def test_an_agent_without_a_listener_has_no_port(near):
         near.agent.get_listen_port()
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "127.1.2.3", "::1", "[::1]", " LocalHost "])
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "127.1.2.3", "::1", "[::1]", " LocalHost ", "0.0.0.0", "10.77.0.2"]
+)
 def test_hosts_as_people_write_them(host, loopback_only):
     source = """
-        import sys, peers
+        import os, sys, peers
+        assert os.system("for n in 1 2; do PATH=$PATH:/sbin ip address add 10.77.0.$n/24 dev lo; done") == 0
         owner, reader = peers.Node("owner", 2, listen_port=0), peers.Node("reader", 1)
         reader.agent.fetch_remote_metadata("owner", sys.argv[1], owner.agent.get_listen_port())
         peers.eventually(lambda: reader.agent.check_remote_metadata("owner"))
@@ -107,8 +110,8 @@ def test_what_is_queued_leaves_before_its_agent_ends(near, capfd):
     ("listener", "caller"),
     [
         ("SLUICE_SECRET=open~sesame", "SLUICE_SECRET=~open~sesame~"),
-        ("SLUICE_TRUST_NETWORK=1", ""),
-        ("SLUICE_TRUST_NETWORK=1 SLUICE_SECRET=one", ""),
+        ("SLUICE_TRUST_NETWORK=1", "SLUICE_TRUST_NETWORK=1"),
+        ("SLUICE_TRUST_NETWORK=1 SLUICE_SECRET=one", "SLUICE_TRUST_NETWORK=1"),
         ("SLUICE_TRUST_NETWORK=1", "SLUICE_TRUST_NETWORK=1 SLUICE_SECRET=one"),
     ],
 )
@@ -161,6 +164,32 @@ def test_a_refusal_reaches_the_caller_and_tells_both_ends_what_to_set(
         reader.check_remote_metadata("owner")
     reader.fetch_remote_metadata("owner", "127.0.0.1", owner.agent.get_listen_port())
     eventually(lambda: reader.check_remote_metadata("owner"))
+
+
+def test_a_trusting_listener_serves_anyone_but_is_sent_no_key_unasked(near, monkeypatch, capfd):
+    owner = node_with(monkeypatch, "SLUICE_TRUST_NETWORK=1", "owner", 2, listen_port=0)
+    where = "127.0.0.1", Relay(owner.agent.get_listen_port()).port
+    for _ in range(3):
+        with pytest.raises(raw.nixlNotAllowedError, match="SLUICE_TRUST_NETWORK=1 here too"):
+            eventually(lambda: near.agent.send_local_metadata(*where))
+    near.agent.fetch_remote_metadata("owner", *where)
+    eventually(lambda: near.agent.check_remote_metadata("owner"))
+    assert not owner.agent.check_remote_metadata("near")
+    assert capfd.readouterr().err.count("here too") == 1
+
+
+def test_repeated_sends_to_a_peer_that_is_not_up_do_not_pile_up():
+    source = """
+        import resource, peers, servers
+        node, holder = peers.Node("node", 1), servers.reserve_port()
+        node.agent.register_memory([(node.base + i, 1, 0, "") for i in range(30_000)], "DRAM")
+        before = resource.getrusage(0).ru_maxrss
+        for size in range(2, 200):
+            node.agent.register_memory([(node.base, size, 0, "")], "DRAM")
+            node.agent.send_local_metadata(*holder.getsockname())
+        print((resource.getrusage(0).ru_maxrss - before) >> 10)
+    """
+    assert int(run_python(source)) < 60  # of 190 MiB sent
 
 
 CALLER = """if True:

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sched.h>
 
-#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -66,8 +65,7 @@ std::string TestHost::run(const std::string& command) const {
   moveTo(home);
   if (!pipe) failSystem("start a shell");
   std::string output;
-  for (std::array<char, 4096> part; const size_t got = fread(part.data(), 1, part.size(), pipe);)
-    output.append(part.data(), got);
+  for (int letter = fgetc(pipe); letter != EOF; letter = fgetc(pipe)) output += static_cast<char>(letter);
   if (pclose(pipe) != 0) fail(NIXL_ERR_UNKNOWN, "`{}` failed: {}", command, output);
   return output;
 }

@@ -48,12 +48,6 @@ Entry entryOf(const json& pair) {
   return {bytesIn(pair, "key"), bytesIn(pair, "value"), numberIn(pair, "mod_revision")};
 }
 
-json rangeOf(const std::string& prefix) {
-  std::string end = prefix;
-  ++end.back();
-  return {{"key", encoded(prefix)}, {"range_end", encoded(end)}};
-}
-
 [[noreturn]] void failAs(std::string_view message) {
   for (const char* sign : {"authentication failed", "permission denied", "user name is empty"}) {
     if (message.find(sign) != std::string_view::npos)
@@ -86,10 +80,14 @@ void Client::await(Condition condition, Instant deadline) {
   }
 }
 
+Instant Client::deadline() const {
+  return Clock::now() + kPatience * (1 << std::min<size_t>(failures_ / config_.endpoints.size(), 3));
+}
+
 json Client::post(const char* path, const json& request) {
   Http::Exchange exchange(http_, endpoint() + "/v3/" + path,
                           request.dump(-1, ' ', false, json::error_handler_t::replace), token_);
-  await([&] { return exchange.ended(); }, Clock::now() + kPatience);
+  await([&] { return exchange.ended(); }, deadline());
   return resultOf(exchange.reply, exchange.status());
 }
 
@@ -103,23 +101,31 @@ void Client::logIn() {
 
 json Client::call(const char* path, const json& request) {
   logIn();
+  if (kept_ != 0 && Clock::now() >= renewAt_) renew(kept_);
   return post(path, request);
 }
 
 void Client::failOver() {
   watch_.reset();
   token_.clear();
+  ++failures_;
   current_ = (current_ + 1) % config_.endpoints.size();
 }
 
 Lease Client::grant(std::chrono::seconds life) {
   const Lease lease = numberIn(call("lease/grant", {{"TTL", life.count()}}), "ID");
   if (lease == 0) fail(NIXL_ERR_MISMATCH, "it granted no lease");
-  return lease;
+  renewEvery_ = Duration(life) / 2;
+  renewAt_ = Clock::now() + renewEvery_;
+  return kept_ = lease;
 }
 
 bool Client::renew(Lease lease) {
-  return numberIn(call("lease/keepalive", {{"ID", std::to_string(lease)}}), "TTL") > 0;
+  logIn();
+  renewAt_ = Clock::now() + renewEvery_;
+  const bool alive = numberIn(post("lease/keepalive", {{"ID", std::to_string(lease)}}), "TTL") > 0;
+  if (!alive) kept_ = 0;
+  return alive;
 }
 
 void Client::revoke(Lease lease) {
@@ -134,10 +140,6 @@ void Client::put(std::span<const Entry> entries, Lease lease) {
           {{"key", encoded(entry.key)}, {"value", encoded(entry.value)}, {"lease", std::to_string(lease)}}}});
   }
   call("kv/txn", {{"success", std::move(operations)}});
-}
-
-void Client::removePrefix(const std::string& prefix) {
-  call("kv/deleterange", rangeOf(prefix));
 }
 
 std::vector<Entry> Client::get(std::span<const std::string> keys) {
@@ -155,13 +157,12 @@ std::vector<Entry> Client::get(std::span<const std::string> keys) {
 }
 
 // From now and not from a revision, so compaction takes nothing that it needs.
-void Client::watch(const std::string& prefix) {
+void Client::watch(const std::string& first, const std::string& end) {
   logIn();
-  json range = rangeOf(prefix);
-  range["filters"] = {"NODELETE"};
+  json range{{"key", encoded(first)}, {"range_end", encoded(end)}, {"filters", json::array({"NODELETE"})}};
   watchRead_ = 0;
   watch_.emplace(http_, endpoint() + "/v3/watch", json{{"create_request", std::move(range)}}.dump(), token_);
-  await([&] { return nextWatchResult().has_value(); }, Clock::now() + kPatience);
+  await([&] { return nextWatchResult().has_value(); }, deadline());
 }
 
 std::optional<json> Client::nextWatchResult() {

@@ -20,7 +20,7 @@ struct Entry {
   int64_t revision = 0;  // of its last change
 };
 
-// Calls block for a few seconds at most. They throw on any failure, NIXL_ERR_NOT_ALLOWED if it is about
+// Calls block for some seconds at most. They throw on any failure, NIXL_ERR_NOT_ALLOWED if it is about
 // credentials, and failOver() must follow.
 class Client {
  public:
@@ -34,17 +34,20 @@ class Client {
   // Ends the watch, and turns to the next endpoint.
   void failOver();
 
+  // Calls get more time after each round of failures, until this.
+  void noteHealthy() { failures_ = 0; }
+
+  // Other calls renew the latest lease when that is due, so that a long run of them does not lose it.
   Lease grant(std::chrono::seconds life);
   bool renew(Lease lease);  // false if it has ended
   void revoke(Lease lease);
 
   void put(std::span<const Entry> entries, Lease lease);  // all or none
-  void removePrefix(const std::string& prefix);
   // Those of the keys that exist.
   std::vector<Entry> get(std::span<const std::string> keys);
 
-  // Returns once every later put under the prefix will show in takePuts(). There is one watch at a time.
-  void watch(const std::string& prefix);
+  // Returns once every later put in this range of keys will show in takePuts(). There is one watch at a time.
+  void watch(const std::string& first, const std::string& end);
   bool watching() const { return watch_.has_value(); }
   // Does not block.
   std::vector<Entry> takePuts();
@@ -56,6 +59,7 @@ class Client {
   nlohmann::json call(const char* path, const nlohmann::json& request);
   nlohmann::json post(const char* path, const nlohmann::json& request);
   void logIn();
+  Instant deadline() const;
   template <class Condition>
   void await(Condition condition, Instant deadline);
   std::optional<nlohmann::json> nextWatchResult();
@@ -64,6 +68,10 @@ class Client {
   const std::atomic<bool>& stopping_;
   Http http_{config_};
   size_t current_ = 0;
+  size_t failures_ = 0;
+  Lease kept_ = 0;
+  Duration renewEvery_{};
+  Instant renewAt_;
   std::string token_;
   std::optional<Http::Exchange> watch_;
   size_t watchRead_ = 0;  // bytes of its reply

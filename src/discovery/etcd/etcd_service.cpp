@@ -36,16 +36,9 @@ class EtcdService final : public Service {
   void leave() override { publisher_.leave(); }
 
   Status work() override {
-    if (Clock::now() >= retry_.due()) {
-      try {
-        talk();
-        retry_.succeeded();
-      } catch (const std::exception& failure) {
-        onFailure(Outcome::of(failure));
-      }
-    }
+    if (Clock::now() >= retry_.due()) talk();
     if (retry_.failures() > 0) return {retry_.due(), publisher_.pending() && !allEndpointsFailed()};
-    const bool inUse = publisher_.hasLease() || client_.watching();
+    const bool inUse = !publisher_.idle() || client_.watching();
     return {std::min(inUse ? heartbeatAt_ : Instant::max(), follower_.mentionLate()), false};
   }
 
@@ -53,30 +46,50 @@ class EtcdService final : public Service {
   void wake() override { client_.wake(); }
 
  private:
-  void talk() {
-    if (Clock::now() >= heartbeatAt_) {
-      // A watch on a member that hangs is silent, like one with nothing to tell.
-      if (!publisher_.hasLease() && client_.watching()) client_.get(std::array{keys_.marker(context_.name)});
-      publisher_.renew();
-      heartbeatAt_ = Clock::now() + Duration(leaseLife_) / 5;
+  template <class Step>
+  Outcome attempt(Step step) {
+    try {
+      step();
+      return {};
+    } catch (const std::exception& failure) {
+      const Outcome outcome = Outcome::of(failure);
+      return {outcome.status, fmt::format("{}: {}", client_.endpoint(), outcome.cause)};
     }
-    if (retry_.failures() > 0 && retry_.failures() % 3 == 0)
-      follower_.work();  // even if puts are refused for good
-    publisher_.work();
-    follower_.work();
   }
 
-  // Twice, since the first failure may be no more than an old token or connection.
-  bool allEndpointsFailed() const { return retry_.failures() > client_.endpoints().size(); }
+  void heartbeat() {
+    if (Clock::now() < heartbeatAt_) return;
+    // A watch on a member that hangs is silent, like one with nothing to tell.
+    if (publisher_.idle() && client_.watching()) client_.get(std::array{keys_.marker(context_.name)});
+    publisher_.heartbeat();
+    heartbeatAt_ = Clock::now() + Duration(leaseLife_) / 3;
+  }
 
-  void onFailure(const Outcome& failure) {
+  void talk() {
+    Outcome outcome = attempt([&] {
+      heartbeat();
+      publisher_.work();
+    });
+    // A server that refuses our puts may still answer fetches.
+    if (outcome.status != NIXL_ERR_REMOTE_DISCONNECT) {
+      const Outcome followed = attempt([&] { follower_.work(); });
+      if (followed.status == NIXL_ERR_NOT_ALLOWED) follower_.refuseAll("etcd at " + followed.cause);
+      if (outcome.ok()) outcome = followed;
+    }
+    if (outcome.ok()) {
+      client_.noteHealthy();
+      return retry_.succeeded();
+    }
     if (context_.stopping) return;
-    const std::string cause = fmt::format("{}: {}", client_.endpoint(), failure.cause);
-    retry_.failed(cause, /*mention=*/allEndpointsFailed());
-    if (failure.status == NIXL_ERR_NOT_ALLOWED) follower_.refuseAll("etcd at " + cause);
+    retry_.failed(outcome.cause, /*mention=*/retry_.failures() >= client_.endpoints().size());
+    if (outcome.status == NIXL_ERR_NOT_ALLOWED && allEndpointsFailed())
+      retry_.waitAtLeast(5s);  // a login is costly
     client_.failOver();
     heartbeatAt_ = {};
   }
+
+  // And the first again, whose failure may have been no more than an old token or connection.
+  bool allEndpointsFailed() const { return retry_.failures() > client_.endpoints().size(); }
 
   const ServiceContext context_;
   const Keys keys_;

@@ -10,7 +10,7 @@ void Follower::follow(const std::string& name, const std::string& label) {
   followed_.try_emplace(keys_.marker(name), Followed{name, ""});
   if (followed_.try_emplace(key, Followed{name, label}).second)
     awaited_[key] = deadlineAfter(context_.watchTimeout);
-  unread_.insert(key);
+  unread_.insert({keys_.marker(name), key});  // they are read in this order
 }
 
 void Follower::unfollow(const std::string& name) {
@@ -21,12 +21,12 @@ void Follower::unfollow(const std::string& name) {
     awaited_.erase(next->first);
     next = followed_.erase(next);
   }
-  loadedInstances_.erase(name);
+  instances_.erase(name);
 }
 
 void Follower::work() {
   if (!client_.watching() && !idle()) {
-    client_.watch(keys_.all());
+    client_.watch(keys_.firstWatched(), keys_.end());
     // Anything may have happened without one, and an etcd that restarted empty counts revisions anew.
     for (auto& [key, followed] : followed_) {
       followed.revision = 0;
@@ -48,18 +48,21 @@ void Follower::heed(const Entry& entry) {
   if (found == followed_.end() || entry.revision < found->second.revision) return;
   Followed& followed = found->second;
   followed.revision = entry.revision;
+  Instances& instances = instances_[followed.name];
   if (followed.label.empty()) {
+    instances.owner = recordIn<Owner>(entry.value).value_or(Owner{}).instance;
     const auto tombstone = recordIn<Tombstone>(entry.value);
-    if (tombstone && loadedInstances_[followed.name] == tombstone->instance)
-      context_.subscriber.unload(followed.name, std::exchange(loadedInstances_[followed.name], 0));
+    if (tombstone && instances.loaded == tombstone->instance)
+      context_.subscriber.unload(followed.name, std::exchange(instances.loaded, 0));
     return;
   }
+  if (instances.owner == 0) return;
   const auto index = recordIn<Index>(entry.value);
   const auto blob = index ? assemble(followed, *index) : entry.value;
-  if (!blob || blob->empty()) return;
+  if (!blob) return;
   awaited_.erase(entry.key);
-  if (const uint64_t instance = context_.subscriber.loadStored(followed.name, followed.label, *blob))
-    loadedInstances_[followed.name] = instance;
+  if (context_.subscriber.loadStored(followed.name, followed.label, *blob, instances.owner))
+    instances.loaded = instances.owner;
 }
 
 // Nothing if the parts are being replaced, in which case a new index follows.

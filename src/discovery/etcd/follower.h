@@ -43,7 +43,11 @@ class Follower {
   std::set<std::string> unread_;
   std::map<std::string, Instant> awaited_;
 
-  std::map<std::string, uint64_t> loadedInstances_;  // by name
+  struct Instances {
+    uint64_t owner = 0;
+    uint64_t loaded = 0;
+  };
+  std::map<std::string, Instances> instances_;  // by name
 };
 
 }  // namespace sluice::etcd

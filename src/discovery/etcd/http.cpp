@@ -8,7 +8,6 @@
 namespace sluice::etcd {
 namespace {
 
-constexpr long kConnectSeconds = 2;
 constexpr size_t kMostReplyBytes = 2 * kMaxMetadataBytes;  // it comes in base64
 
 using Sockets = std::map<curl_socket_t, Fd>;
@@ -64,7 +63,6 @@ Http::Exchange::Exchange(Http& http, const std::string& url, std::string body, c
   set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_QUICK_EXIT, 1L);  // or ending would wait for a name server
-  set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   const Config& config = http.config_;
   if (!config.caFile.empty()) {
     set(CURLOPT_CAINFO, config.caFile.c_str());

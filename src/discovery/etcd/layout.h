@@ -1,11 +1,11 @@
 // An agent's keys, which all hang on its lease:
 //
-//   NAMESPACE/AGENT/               empty, or after an invalidation a Tombstone
-//   NAMESPACE/AGENT/LABEL          metadata, or if that is large its Index
-//   NAMESPACE~parts/AGENT/LABEL/N  the parts of large metadata
+//   NAMESPACE/AGENT/                the marker: the name's Owner, or after an invalidation a Tombstone
+//   NAMESPACE/AGENT/LABEL           metadata, or if that is large its Index
+//   NAMESPACE/!parts/AGENT/LABEL/N  the parts of large metadata
 //
-// Agents watch all of NAMESPACE/, which costs one stream however many peers they follow. The parts lie
-// outside it, so only those who want them read them. A deletion means nothing, since it may be a lease's end.
+// Agents watch all keys after the parts, which costs one stream however many peers they follow. A deletion
+// means nothing to them, since it may be a lease's end.
 #pragma once
 
 #include <optional>
@@ -19,6 +19,12 @@ namespace sluice::etcd {
 
 inline constexpr size_t kMostInlineBytes = 16 * kKiB;
 inline constexpr size_t kPartBytes = 512 * kKiB;  // a third of etcd's default limit on a request
+
+// The instance that sent last. Labels that another has left behind do not count.
+struct Owner {
+  static constexpr std::string_view kMagic = "SluiceOwner";
+  uint64_t instance;
+};
 
 struct Tombstone {
   static constexpr std::string_view kMagic = "SluiceInvalidated";
@@ -46,13 +52,14 @@ std::optional<Record> recordIn(std::string_view value) {
 struct Keys {
   std::string space;
 
-  std::string all() const { return space + "/"; }
-  std::string marker(std::string_view agent) const { return all() + keyPart(agent) + "/"; }
+  std::string firstWatched() const { return space + "/\""; }
+  std::string end() const { return space + "0"; }
+  std::string marker(std::string_view agent) const { return space + "/" + keyPart(agent) + "/"; }
   std::string label(std::string_view agent, std::string_view name) const {
     return marker(agent) + keyPart(name);
   }
   std::string part(std::string_view agent, std::string_view name, uint64_t number) const {
-    return fmt::format("{}~parts/{}/{}/{}", space, keyPart(agent), keyPart(name), number);
+    return fmt::format("{}/!parts/{}/{}/{}", space, keyPart(agent), keyPart(name), number);
   }
 };
 

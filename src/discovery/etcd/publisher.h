@@ -20,12 +20,14 @@ class Publisher {
 
   // Both throw as the client does.
   void work();
-  void renew();
+  void heartbeat();
 
   bool pending() const { return !changed_.empty() || tombstoneDue_ || (leaving_ && lease_ != 0); }
-  bool hasLease() const { return lease_ != 0; }
+  bool idle() const { return blobs_.empty() && !withdrawn_; }
 
  private:
+  std::optional<uint64_t> currentOwner();
+  void changeAll();
   void takeLease();
   void dropLease();
   void put(const std::string& label);
@@ -38,6 +40,7 @@ class Publisher {
   Lease lease_ = 0;
   std::map<std::string, std::string> blobs_;  // by label
   std::set<std::string> changed_;
+  bool yielded_ = false;  // a namesake has the name
   bool withdrawn_ = false;
   bool tombstoneDue_ = false;
   bool leaving_ = false;

@@ -44,9 +44,8 @@ void sendStep(Line& line, const Step& step) {
       : refusal == Refusal::NoSecretAtCaller   ? "the listener has a secret and the caller has none"
       : refusal == Refusal::NoSecretAtListener ? "the caller has a secret and the listener has none"
                                                : "their secrets differ";
-  fail(
-      NIXL_ERR_NOT_ALLOWED, "{}: set the same SLUICE_SECRET on both ends{}", cause,
-      refusal == Refusal::NoSecretAtAll ? ", or SLUICE_TRUST_NETWORK=1 on the listener to serve anyone" : "");
+  fail(NIXL_ERR_NOT_ALLOWED, "{}: set the same SLUICE_SECRET on both ends{}", cause,
+       refusal == Refusal::NoSecretAtAll ? ", or SLUICE_TRUST_NETWORK=1 on both to trust anyone" : "");
 }
 
 }  // namespace
@@ -100,9 +99,9 @@ bool Conversation::introduceSelf() {
     const auto greeting = receiveStep<Greeting>();
     if (!greeting) return false;
     // An agent with a secret does not drop it at a stranger's word.
-    const bool usesSecret = !trust_.secret.empty() && !sameUser_ && (greeting->hasSecret || !trust_.network);
-    cipher_.agree(/*asServer=*/false, greeting->publicKey, usesSecret ? trust_.secret : "");
-    sendStep(*line_, Introduction{cipher_.publicKey(), proofBy(cipher_), usesSecret});
+    usesSecret_ = !trust_.secret.empty() && !sameUser_ && (greeting->hasSecret || !trust_.network);
+    cipher_.agree(/*asServer=*/false, greeting->publicKey, usesSecret_ ? trust_.secret : "");
+    sendStep(*line_, Introduction{cipher_.publicKey(), proofBy(cipher_), usesSecret_});
     introduced_ = true;
   }
   const auto verdict = receiveStep<Verdict>();

@@ -50,6 +50,9 @@ class Conversation {
   // refusal.
   bool shakeHands();
 
+  // For the caller: whether the listener may be given our key.
+  bool trustsListener() const { return sameUser_ || usesSecret_ || trust_.network; }
+
   void send(Kind kind, std::string_view body);
   std::optional<Message> receive();
 
@@ -67,6 +70,7 @@ class Conversation {
   const bool sameUser_;
   Cipher cipher_;
   bool recognized_ = false;  // the next step's magic has come
+  bool usesSecret_ = false;
   bool introduced_ = false;
   bool open_ = false;
   std::optional<uint64_t> coming_;  // the size of the next message

@@ -21,14 +21,28 @@ Courier::Courier(Reactor& reactor, const Trust& trust, Subscriber& subscriber, E
       retry_("the listener at " + endpoint_.text(), 2 * kRegistrationGrace, 200ms) {}
 
 void Courier::add(Errand errand) {
-  giveUpAt_ = Clock::now() + patience_;
   // Programs repeat these calls while they wait. One that has been asked may be answered from before this
   // call.
+  const auto needless = [&](const Errand& each) {
+    const bool same = each.request.body == errand.request.body && each.fetchedName == errand.fetchedName;
+    return each.request.kind == errand.request.kind && (same || errand.whole);
+  };
+  // Parts keep their order, as later ones may need the connection data of earlier ones.
+  const bool part = errand.request.kind == Kind::Load && !errand.whole;
   const auto unasked = errands_.begin() + (asked_ ? 1 : 0);
-  const auto sinceForget = std::find_if(errands_.rbegin(), std::make_reverse_iterator(unasked),
-                                        [](const Errand& each) { return each.request.kind == Kind::Forget; });
-  if (std::find(sinceForget.base(), errands_.end(), errand) == errands_.end())
-    errands_.push_back(std::move(errand));
+  if (!part) {
+    errands_.erase(std::remove_if(unasked, errands_.end(), needless), errands_.end());
+  } else if (unasked != errands_.end() && needless(errands_.back())) {
+    return;
+  }
+  errand.giveUpAt = Clock::now() + patience_;
+  errands_.push_back(std::move(errand));
+}
+
+void Courier::dropFetchesOf(const std::string& name) {
+  const auto fetches = [&](const Errand& each) { return each.fetchedName == name; };
+  errands_.erase(std::remove_if(errands_.begin() + (asked_ ? 1 : 0), errands_.end(), fetches),
+                 errands_.end());
 }
 
 Service::Status Courier::work() {
@@ -41,7 +55,7 @@ Service::Status Courier::work() {
     }
   }
   const auto isSend = [](const Errand& each) { return each.request.kind != Kind::Fetch; };
-  const bool sending = retry_.failures() == 0 && std::any_of(errands_.begin(), errands_.end(), isSend);
+  const bool sending = !paused_ && std::any_of(errands_.begin(), errands_.end(), isSend);
   if (paused_) return {retry_.due(), sending};
   return {conversation_ ? conversation_->line().lastActive() + kAnswerLimit : Instant::max(), sending};
 }
@@ -68,6 +82,15 @@ bool Courier::connect() {
 void Courier::converse() {
   while (!errands_.empty() && conversation_->shakeHands()) {
     const Message& request = errands_.front().request;
+    if (request.kind == Kind::Load && !conversation_->trustsListener()) {
+      subscriber_.refused(
+          endpoint_, "",
+          fmt::format("the listener at {} is not known to be this user's, so it was not sent the metadata: "
+                      "set the same SLUICE_SECRET on both ends, or SLUICE_TRUST_NETWORK=1 here too",
+                      endpoint_.text()));
+      errands_.pop_front();
+      continue;
+    }
     if (!std::exchange(asked_, true)) conversation_->send(request.kind, request.body);
     const auto reply = conversation_->receive();
     if (!reply) break;
@@ -96,10 +119,7 @@ bool Courier::heed(const Message& reply) {
     if (Clock::now() < *bareUntil_) return false;
   }
   try {
-    const std::string name = subscriber_.load(reply.body);
-    if (name != errand.fetchedName && !errand.fetchedName.empty())
-      log(Level::Warn, "the agent at {} is {}, not {}; it was loaded", endpoint_.text(), inQuotes(name),
-          inQuotes(errand.fetchedName));
+    subscriber_.loadAnswer(endpoint_, errand.fetchedName, reply.body);
   } catch (const Error& error) {
     log(Level::Error, "cannot load the metadata from {}: {}", endpoint_.text(), error.what());
   }
@@ -111,14 +131,15 @@ void Courier::onFailure(const Error& error) {
   if (error.status() == NIXL_ERR_NOT_ALLOWED) {
     const std::string cause = fmt::format("the listener at {} and this agent refuse each other, as {}",
                                           endpoint_.text(), error.what());
-    log(Level::Error, "{}", cause);
     for (const Errand& errand : errands_) subscriber_.refused(endpoint_, errand.fetchedName, cause);
     return errands_.clear();
   }
-  if (Clock::now() < giveUpAt_) return pause(error.what());
+  const size_t late =
+      std::erase_if(errands_, [](const Errand& each) { return Clock::now() >= each.giveUpAt; });
+  if (!errands_.empty()) pause(error.what());
+  if (late == 0) return;
   log(Level::Error, "gave up on the listener at {} after {} s (SLUICE_LISTENER_TIMEOUT): {}",
       endpoint_.text(), Seconds(patience_).count(), error.what());
-  errands_.clear();
 }
 
 void Courier::hangUp() {

@@ -16,16 +16,14 @@ class Courier {
   struct Errand {
     Message request;
     std::string fetchedName;
-
-    bool operator==(const Errand& other) const {
-      return request.kind == other.request.kind && request.body == other.request.body &&
-             fetchedName == other.fetchedName;
-    }
+    bool whole = false;  // metadata that makes all before it needless
+    Instant giveUpAt{};
   };
 
   Courier(Reactor& reactor, const Trust& trust, Subscriber& subscriber, Endpoint endpoint, Duration patience);
 
   void add(Errand errand);
+  void dropFetchesOf(const std::string& name);
   Service::Status work();
   bool finished() const { return errands_.empty(); }
 
@@ -45,7 +43,6 @@ class Courier {
   Retry retry_;
 
   std::deque<Errand> errands_;
-  Instant giveUpAt_;
   std::optional<Connector> connector_;
   std::optional<Conversation> conversation_;
   bool paused_ = false;

@@ -13,16 +13,11 @@ std::string nameOf(uint16_t port) {
   return fmt::format("sluice-listener-{}", port);
 }
 
-// The kernel sends to an address of its own from that address. Connecting a datagram socket sends nothing.
 bool isOwn(const Ip& ip) {
-  SocketAddress to(ip, 1);
-  SocketAddress from;
-  const Fd probe = Fd::from([&] { return socket(to.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-  if (connect(probe.get(), to.get(), to.length) != 0 ||
-      getsockname(probe.get(), from.get(), &from.length) != 0)
-    return false;
-  const Ip source = Ip::of(*from.get());
-  return source == ip || source.isLoopback();
+  if (ip.isLoopback() || ip.isUnspecified()) return true;
+  bool found = false;
+  forEachInterfaceAddress([&](const ifaddrs& each) { found |= Ip::of(*each.ifa_addr) == ip; });
+  return found;
 }
 
 }  // namespace

@@ -36,18 +36,18 @@ struct Server::Caller final : Acceptor::Caller {
 };
 
 Server::Server(Reactor& reactor, const Trust& trust, Subscriber& subscriber, uint16_t port)
-    : Server(reactor, trust, subscriber,
-             TcpSocket::listen({port, port, "choose another listen_port, or 0 for any that is free"})) {}
-
-Server::Server(Reactor& reactor, const Trust& trust, Subscriber& subscriber, TcpSocket::Listener listener)
-    : reactor_(reactor),
-      trust_(trust),
-      subscriber_(subscriber),
-      port_(listener.port),
-      local_(reactor, openLocalDoor(port_),
-             [this](Fd socket) { return isSameUser(socket) ? greet(std::move(socket), true) : nullptr; }),
-      network_(reactor, std::move(listener.fd),
-               [this](Fd socket) { return greet(std::move(socket), false); }) {}
+    : reactor_(reactor), trust_(trust), subscriber_(subscriber) {
+  // The local door opens first, since a caller who finds the port and no door is taken for a stranger.
+  auto listener = TcpSocket::listen({port, port, "choose another listen_port, or 0 for any that is free"},
+                                    [&](uint16_t bound) {
+                                      local_.emplace(reactor, openLocalDoor(bound), [this](Fd socket) {
+                                        return isSameUser(socket) ? greet(std::move(socket), true) : nullptr;
+                                      });
+                                    });
+  port_ = listener.port;
+  network_.emplace(reactor, std::move(listener.fd),
+                   [this](Fd socket) { return greet(std::move(socket), false); });
+}
 
 std::unique_ptr<Acceptor::Caller> Server::greet(Fd socket, bool sameUser) {
   auto line = std::make_unique<Line>(TcpSocket(std::move(socket)));
@@ -64,8 +64,8 @@ void Server::noteRefusal(const std::string& caller, const Error& error) {
 Instant Server::work() {
   if (const Instant now = Clock::now(); now - lastTick_ >= kTickPeriod) {
     lastTick_ = now;
-    local_.tick(kTickPeriod);
-    network_.tick(kTickPeriod);
+    local_->tick(kTickPeriod);
+    network_->tick(kTickPeriod);
   }
   conversations_.remove_if([&](const auto& conversation) { return !serve(*conversation); });
   return lastTick_ + kTickPeriod;

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <memory>
+#include <optional>
 
 #include "discovery/listener/conversation.h"
 #include "discovery/service.h"
@@ -22,7 +23,6 @@ class Server {
  private:
   struct Caller;
 
-  Server(Reactor& reactor, const Trust& trust, Subscriber& subscriber, TcpSocket::Listener listener);
   std::unique_ptr<Acceptor::Caller> greet(Fd socket, bool sameUser);
   void noteRefusal(const std::string& caller, const Error& error);
   bool serve(Conversation& conversation);
@@ -31,9 +31,9 @@ class Server {
   Reactor& reactor_;
   const Trust& trust_;
   Subscriber& subscriber_;
-  const uint16_t port_;
-  Acceptor local_;
-  Acceptor network_;
+  uint16_t port_ = 0;
+  std::optional<Acceptor> local_;
+  std::optional<Acceptor> network_;
   std::list<std::unique_ptr<Conversation>> conversations_;
   Instant lastTick_ = Clock::now();
   Instant quietUntil_;

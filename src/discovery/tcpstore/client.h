@@ -13,6 +13,7 @@
 namespace sluice::tcpstore {
 
 // The most that PyTorch's libuv server takes; it hangs up on more.
+inline constexpr uint64_t kMaxKeyBytes = 8 * kKiB;
 inline constexpr uint64_t kMaxValueBytes = 8 * kMiB;
 
 // One connection to PyTorch's TCPStore. Calls block, and after one has thrown the client is of no more use.

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "base/crypto.h"
 #include "discovery/retry.h"
 #include "discovery/tcpstore/client.h"
 
@@ -35,6 +36,12 @@ std::string keyOf(std::string_view name, std::string_view label) {
   return fmt::format("/nixl/agents/{}/{}/NULL_AGENT", keyPart(label), keyPart(name));
 }
 
+bool fits(const std::string& key) {
+  if (key.size() > kMaxKeyBytes)
+    log(Level::Error, "the key {} is over a TCPStore's limit of {} bytes", inQuotes(key), kMaxKeyBytes);
+  return key.size() <= kMaxKeyBytes;
+}
+
 class TcpStoreService final : public Service {
  public:
   TcpStoreService(const ServiceContext& context, const std::string& endpoint)
@@ -46,6 +53,7 @@ class TcpStoreService final : public Service {
 
   void publish(const Endpoint& /*to*/, const std::string& label, std::string blob) override {
     const std::string key = keyOf(context_.name, label);
+    if (!fits(key)) return;
     published_[key] = std::move(blob);
     changed_.insert(key);
   }
@@ -55,6 +63,7 @@ class TcpStoreService final : public Service {
   }
 
   void fetch(const Endpoint& /*from*/, const std::string& name, const std::string& label) override {
+    if (!fits(keyOf(name, label))) return;
     wanted_[keyOf(name, label)] = {name, label, Clock::now() + keyPatience_};
     poll_ = {};
     pollAt_ = {};
@@ -65,20 +74,18 @@ class TcpStoreService final : public Service {
   }
 
   Status work() override {
-    if (Clock::now() >= retry_.due() && (client_ || !changed_.empty() || !wanted_.empty())) {
+    if (Clock::now() >= retry_.due() && (client_ || inUse())) {
       try {
         talk();
         retry_.succeeded();
       } catch (const Error& error) {
         client_.reset();
-        for (const auto& [key, blob] : published_) changed_.insert(key);  // it may come back empty
         if (!context_.stopping) retry_.failed(error.what());
       }
     }
     giveUpOnLateKeys();
     if (!client_)
-      return {changed_.empty() && wanted_.empty() ? Instant::max() : retry_.due(),
-              !changed_.empty() && retry_.failures() < 2};
+      return {inUse() ? retry_.due() : Instant::max(), !changed_.empty() && retry_.failures() < 2};
     return {wanted_.empty() ? Instant::max() : pollAt_, false};
   }
 
@@ -99,11 +106,27 @@ class TcpStoreService final : public Service {
     Instant deadline;
   };
 
+  bool inUse() const { return !published_.empty() || !changed_.empty() || !wanted_.empty(); }
+
+  // A namesake may have taken a key over, so only a send replaces what is not ours.
+  void store(const std::string& key) {
+    if (const auto blob = published_.find(key); blob != published_.end()) {
+      client_->set(key, blob->second);
+      written_[key] = checksum(blob->second);
+    } else if (client_->have({key})[0] && checksum(client_->get(key)) == written_[key]) {
+      client_->remove(key);
+    }
+  }
+
   void talk() {
-    if (!client_) client_.emplace(reactor_, server_, opPatience_, context_.stopping);
+    if (!client_) {
+      client_.emplace(reactor_, server_, opPatience_, context_.stopping);
+      for (const auto& [key, blob] : published_) {
+        if (!client_->have({key})[0]) changed_.insert(key);  // it has restarted
+      }
+    }
     if (!changed_.empty()) {
-      for (const std::string& key : changed_)
-        published_.contains(key) ? client_->set(key, published_[key]) : client_->remove(key);
+      for (const std::string& key : changed_) store(key);
       client_->confirm();
       changed_.clear();
     }
@@ -119,7 +142,7 @@ class TcpStoreService final : public Service {
       const std::string blob = present[i] ? client_->get(keys[i]) : "";
       if (blob.empty()) continue;
       const Wanted wanted = std::move(wanted_.extract(keys[i]).mapped());
-      context_.subscriber.loadStored(wanted.name, wanted.label, blob);
+      context_.subscriber.loadStored(wanted.name, wanted.label, blob, 0);
     }
     poll_ = std::clamp<Duration>(poll_ * 5 / 4, kShortestPoll, kLongestPoll);
     pollAt_ = Clock::now() + poll_;
@@ -148,6 +171,7 @@ class TcpStoreService final : public Service {
   // All by key.
   std::map<std::string, std::string> published_;
   std::set<std::string> changed_;
+  std::map<std::string, uint64_t> written_;  // checksums
   std::map<std::string, Wanted> wanted_;
   Duration poll_{};
   Instant pollAt_;

@@ -1,6 +1,5 @@
 #include "transport/tcp/interfaces.h"
 
-#include <ifaddrs.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
@@ -76,20 +75,16 @@ Interfaces::Interfaces(const Settings& settings) {
 Interfaces::List Interfaces::look() const {
   expectLongWork();
   const Fd socket = Fd::from([] { return ::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) failSystem("list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-
   List list;
-  for (const ifaddrs* each = first; each; each = each->ifa_next) {
-    const Ip ip = each->ifa_addr && each->ifa_netmask ? Ip::of(*each->ifa_addr) : Ip{};
-    if (!ip || ip.isLinkLocalV6() || !(each->ifa_flags & IFF_UP)) continue;
-    const std::string label = each->ifa_name;
+  forEachInterfaceAddress([&](const ifaddrs& each) {
+    const Ip ip = Ip::of(*each.ifa_addr);
+    if (!ip || ip.isLinkLocalV6() || !(each.ifa_flags & IFF_UP)) return;
+    const std::string label = each.ifa_name;
     const std::string name = label.substr(0, label.find(':'));
     const bool named = std::count(devices_.words.begin(), devices_.words.end(), folded(name)) != 0;
-    list.push_back({name, indexOf(name, socket), megabitsOf(name, socket), ip, Ip::of(*each->ifa_netmask),
+    list.push_back({name, indexOf(name, socket), megabitsOf(name, socket), ip, Ip::of(*each.ifa_netmask),
                     devices_.words.empty() || named != devices_.negated || ip.isLoopback()});
-  }
+  });
   return list;
 }
 
