@@ -11,6 +11,7 @@ target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core GTest
 sluice_use_modules(sluice_tests)
 # Tests spend their time in the library, and their build in GoogleTest's headers.
 target_compile_options(sluice_tests PRIVATE -O0)
+target_precompile_headers(sluice_tests PRIVATE conformance/suite.h)
 gtest_discover_tests(sluice_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
 
 add_subdirectory(fuzz)

@@ -24,11 +24,11 @@ void Courier::add(Errand errand) {
   // Programs repeat these calls while they wait. One that has been asked may be answered from before this
   // call.
   const auto needless = [&](const Errand& each) {
-    const bool same = each.request.body == errand.request.body && each.fetchedName == errand.fetchedName;
-    return each.request.kind == errand.request.kind && (same || errand.whole);
+    const bool same = each.body == errand.body && each.fetchedName == errand.fetchedName;
+    return each.kind == errand.kind && (same || errand.whole);
   };
   // Parts keep their order, as later ones may need the connection data of earlier ones.
-  const bool part = errand.request.kind == Kind::Load && !errand.whole;
+  const bool part = errand.kind == Kind::Load && !errand.whole;
   const auto unasked = errands_.begin() + (asked_ ? 1 : 0);
   if (!part) {
     errands_.erase(std::remove_if(unasked, errands_.end(), needless), errands_.end());
@@ -54,7 +54,7 @@ Service::Status Courier::work() {
       onFailure(error);
     }
   }
-  const auto isSend = [](const Errand& each) { return each.request.kind != Kind::Fetch; };
+  const auto isSend = [](const Errand& each) { return each.kind != Kind::Fetch; };
   const bool sending = !paused_ && std::any_of(errands_.begin(), errands_.end(), isSend);
   if (paused_) return {retry_.due(), sending};
   return {conversation_ ? conversation_->line().lastActive() + kAnswerLimit : Instant::max(), sending};
@@ -81,7 +81,7 @@ bool Courier::connect() {
 
 void Courier::converse() {
   while (!errands_.empty() && conversation_->shakeHands()) {
-    const Message& request = errands_.front().request;
+    const Errand& request = errands_.front();
     if (request.kind == Kind::Load && !conversation_->trustsListener()) {
       subscriber_.refused(
           endpoint_, "",
@@ -113,7 +113,7 @@ bool Courier::heed(const Message& reply) {
     log(Level::Error, "the agent at {} answers {}", endpoint_.text(), inQuotes(reply.body));
     return true;
   }
-  if (errand.request.kind != Kind::Fetch) return true;
+  if (errand.kind != Kind::Fetch) return true;
   if (reply.kind == Kind::DoneBare && retry_.failures() > 0) {
     if (!bareUntil_) bareUntil_ = Clock::now() + kRegistrationGrace;
     if (Clock::now() < *bareUntil_) return false;

@@ -14,7 +14,8 @@ namespace sluice::listener {
 class Courier {
  public:
   struct Errand {
-    Message request;
+    Kind kind;
+    std::string body;
     std::string fetchedName;
     bool whole = false;  // metadata that makes all before it needless
     Instant giveUpAt{};

@@ -23,13 +23,13 @@ class DirectService final : public Service {
   uint16_t port() const { return server_ ? server_->port() : 0; }
 
   void publish(const Endpoint& to, const std::string& label, std::string blob) override {
-    courier(to).add({{Kind::Load, std::move(blob)}, "", /*whole=*/!label.empty()});
+    courier(to).add({Kind::Load, std::move(blob), "", /*whole=*/!label.empty()});
   }
   void fetch(const Endpoint& from, const std::string& name, const std::string& /*label*/) override {
-    courier(from).add({{Kind::Fetch, ""}, name});
+    courier(from).add({Kind::Fetch, "", name});
   }
   void withdraw(const Endpoint& at) override {
-    courier(at).add({{Kind::Forget, std::string(bytesOf(context_.instance)) + context_.name}, ""});
+    courier(at).add({Kind::Forget, std::string(bytesOf(context_.instance)) + context_.name, ""});
   }
 
   void unfollow(const std::string& name) override {
