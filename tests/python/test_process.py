@@ -144,3 +144,19 @@ def test_the_programs_own_faults_still_reach_its_handler():
             [sys.executable, *flags, "-c", source], capture_output=True, text=True, timeout=60
         )
         assert (done.returncode, done.stderr.partition("\n")[0]) == (-signal.SIGSEGV, report)
+
+
+def test_many_agents_start_together_on_one_range_of_ports(loopback_only):
+    source = """
+        import multiprocessing, nixl
+        barrier = multiprocessing.Barrier(8, timeout=60)
+        def start():
+            barrier.wait()
+            agents = [nixl.nixl_agent(name) for name in "ab"]
+            barrier.wait()
+        children = [multiprocessing.get_context("fork").Process(target=start) for _ in range(8)]
+        for child in children:
+            child.start()
+        print([child.join() or child.exitcode for child in children])
+    """
+    assert run_python(source, prefix=loopback_only, SLUICE_TCP_PORTS="5600-5631") == f"{[0] * 8}\n"

@@ -46,6 +46,14 @@ TEST_P(Setup, DeadAddressesAreNotWaitedOut) {
               StartsWith("tcp: 2 streams from 10.77.1.1 to 10.77.1.2. Not shm: the peer is on another host"));
 }
 
+TEST_P(Setup, TheFallBackToTcpIsLoggedWithItsReason) {
+  const ScopedVariable level("NIXL_LOG_LEVEL", "INFO");
+  testing::internal::CaptureStderr();
+  start();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              HasSubstr("agent 'far' is reached over TCP. Not shm: the peer is on another host"));
+}
+
 TEST_P(Setup, Ipv6AloneIsEnough) {
   here().run("ip -4 address flush dev link0; ip address add fd00::1/64 dev link0 nodad");
   there().run("ip -4 address flush dev link0; ip address add fd00::2/64 dev link0 nodad");

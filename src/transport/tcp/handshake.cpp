@@ -39,17 +39,17 @@ void send(const TcpSocket& socket, const Step& step) {
 
 template <class Step>
 std::optional<Step> Handshake::receive() {
-  std::array<char, sizeof(Step)> bytes;
-  while (received_.size() < sizeof(Step)) {
-    const size_t got = socket.receive(std::as_writable_bytes(std::span(bytes).subspan(received_.size())));
+  static_assert(sizeof(Step) <= sizeof step_);
+  while (received_ < sizeof(Step)) {
+    const size_t got =
+        socket.receive(std::as_writable_bytes(std::span(step_).subspan(received_, sizeof(Step) - received_)));
     if (got == 0) return std::nullopt;
-    received_.append(&bytes[received_.size()], got);
-    if (!bytesOf(kMagic).starts_with(received_.substr(0, sizeof kMagic)))
+    received_ += got;
+    if (!bytesOf(kMagic).starts_with(bytesOf(step_).substr(0, std::min(received_, sizeof kMagic))))
       fail(NIXL_ERR_MISMATCH, "the other side does not speak Sluice's protocol");
   }
-  Step step;
-  std::exchange(received_, {}).copy(reinterpret_cast<char*>(&step), sizeof step);
-  return step;
+  received_ = 0;
+  return Reader(bytesOf(step_), "the handshake").get<Step>();
 }
 
 Token Handshake::proof(std::string_view role, const Token& challenge, const Token& response,

@@ -5,8 +5,8 @@
 //   responder: Welcome, once nothing of an earlier epoch can land any more
 #pragma once
 
+#include <array>
 #include <optional>
-#include <string>
 
 #include "base/crypto.h"
 #include "net/tcp_socket.h"
@@ -33,7 +33,8 @@ class Handshake {
   Token ours_ = randomToken();
 
  private:
-  std::string received_;
+  std::array<char, 128> step_{};
+  size_t received_ = 0;  // bytes of it
 };
 
 class Dialing : public Handshake {

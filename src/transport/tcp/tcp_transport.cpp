@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "net/network_scope.h"
 #include "transport/tcp/initiator.h"
 #include "transport/tcp/server.h"
@@ -52,6 +53,7 @@ class TcpTransport final : public Transport {
       plan.dataRefusal =
           noPath(peer.name, fmt::format("not tcp: {}. {}", policy.whyNot(kPathTcp), plan.whyNotFaster));
 
+    log(Level::Info, "agent {} is reached over TCP. {}", inQuotes(peer.name), plan.whyNotFaster);
     auto initiator = Initiator::create(board_, std::move(plan));
     const std::lock_guard lock(mutex_);
     initiators_.push_back(initiator);
