@@ -120,9 +120,10 @@ void Process::spawn(const NodeSpec& spec) {
 }
 
 Process::~Process() {
+  // Before it begins to exit: LeakSanitizer then stops its threads, and waits for ever if SIGCONT undoes that.
+  thaw();
   if (socket_ >= 0) close(socket_);
   if (pid_ == 0) return;
-  thaw();
   if (const int status = awaitExit(); status != 0) {
     std::cerr << "the process of agent " << address_.name << " ended with wait status " << status << '\n';
     std::abort();
