@@ -30,14 +30,15 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.3)
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)  # used as a header-only library
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/discovery/etcd/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(http|discovery/etcd|storage/s3)/")
 add_library(sluice_core OBJECT ${core_sources})
 target_include_directories(sluice_core PUBLIC include src)
 target_include_directories(sluice_core SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
-target_link_libraries(sluice_core PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(sluice_core PUBLIC fmt::fmt PkgConfig::sodium PkgConfig::uring Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(sluice_core PRIVATE <algorithm> <atomic> <chrono> <deque> <functional> <map> <memory>
   <mutex> <optional> <shared_mutex> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
 include(cmake/modules.cmake)

@@ -1,5 +1,6 @@
 find_package(benchmark REQUIRED)
-add_executable(sluice_benchmark transfer_benchmark.cpp)
+add_executable(sluice_benchmark file_benchmark.cpp transfer_benchmark.cpp)
+sluice_use_modules(sluice_benchmark)
 add_executable(sluice_network_benchmark network_benchmark.cpp)
 foreach(target sluice_benchmark sluice_network_benchmark)
   target_link_libraries(${target} PRIVATE sluice_test_support sluice_core benchmark::benchmark)

@@ -1,19 +1,13 @@
 // The cases of the yardstick through the C++ API, between two processes, and memcpy beside them.
 
-#include <benchmark/benchmark.h>
-
-#include <algorithm>
-#include <numeric>
-#include <random>
 #include <thread>
 
+#include "cases.h"
 #include "support/network.h"
 #include "support/process.h"
 
 namespace sluice::test {
 namespace {
-
-constexpr uint64_t kPool = kGiB;  // far larger than any cache, as a KV pool is
 
 std::vector<std::string> farWrapper;  // with --tcp, it starts a process on another host
 
@@ -39,62 +33,9 @@ struct Pair {
   }
 };
 
-// Times what `step` does, but not what `setUp` does before it.
-template <class SetUp, class Step>
-void timeEach(benchmark::State& state, SetUp setUp, Step step) {
-  for ([[maybe_unused]] auto iteration : state) {
-    setUp();
-    const Instant began = Clock::now();
-    step();
-    state.SetIterationTime(Seconds(Clock::now() - began).count());
-  }
-}
-
-// Draws distinct blocks of the pool at random.
-class Picker {
- public:
-  Picker(uint64_t blockBytes, uint64_t seed) : order_(kPool / blockBytes), random_(seed) {
-    std::iota(order_.begin(), order_.end(), 0);
-  }
-  std::span<const int> pick(size_t count) {
-    for (size_t i = 0; i < count; ++i) std::swap(order_[i], order_[i + random_() % (order_.size() - i)]);
-    return std::span(order_).first(count);
-  }
-
- private:
-  std::vector<int> order_;
-  std::mt19937_64 random_;
-};
-
-nixlDlistH* prepareBlocks(nixlAgent& agent, const Address& owner, uint64_t blockBytes) {
-  nixl_stride_dlist_t runs(DRAM_SEG);
-  runs.emplace(owner.base, blockBytes, 0, blockBytes, kPool / blockBytes);
-  nixlDlistH* list = nullptr;
-  require(agent.prepXferDlist(owner.name, runs, list));
-  return list;
-}
-
-// One request as an inference engine makes it: build, post, poll, release.
 void blocks(benchmark::State& state, nixl_xfer_op_t op, bool allocated) {
-  const uint64_t blockBytes = state.range(0);
-  const size_t count = state.range(1);
   Pair& pair = Pair::with(allocated);
-  nixlAgent& agent = pair.near.agent();
-  nixlDlistH* local = prepareBlocks(agent, {NIXL_INIT_AGENT, pair.near.base()}, blockBytes);
-  nixlDlistH* remote = prepareBlocks(agent, pair.far.address(), blockBytes);
-  Picker ours(blockBytes, 1);
-  Picker theirs(blockBytes, 2);
-  std::span<const int> here;
-  std::span<const int> there;
-  timeEach(
-      state, [&] { here = ours.pick(count), there = theirs.pick(count); },
-      [&] {
-        nixlXferReqH* request = nullptr;
-        require(agent.makeXferReq(op, *local, here, *remote, there, request));
-        require(pair.near.run(request));
-        require(agent.releaseXferReq(request));
-      });
-  state.SetBytesProcessed(static_cast<int64_t>(state.iterations() * blockBytes * count));
+  timeRequests(state, op, pair.near, prepareBlocks(pair.near.agent(), pair.far.address(), state.range(0)));
 }
 
 void plainMemcpy(benchmark::State& state) {
@@ -181,11 +122,6 @@ void startToFirstByte(benchmark::State& state) {
       });
 }
 
-using Case = benchmark::internal::Benchmark;
-
-void timed(Case* each) {
-  each->UseManualTime()->Unit(benchmark::kMicrosecond);
-}
 void fewTimes(Case* each) {
   each->Apply(timed)->Iterations(200);
 }

@@ -1,19 +1,36 @@
 # Modules hold the parts with heavy dependencies. Each is loaded on first use from beside the core, and links
 # what it needs of the core into itself.
 option(SLUICE_ETCD "Build the etcd module, which needs libcurl and nlohmann-json" ON)
+option(SLUICE_S3 "Build the S3 module, which also needs libdeflate, pugixml and SimpleIni" ON)
 
 add_library(sluice_archive STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(sluice_archive PUBLIC sluice_core)
 set(SLUICE_MODULES)
 
-if(SLUICE_ETCD)
-  find_package(CURL 7.87 REQUIRED)
+# libsluice_NAME.so is FOLDER/module.cpp over the rest of the folder, which programs link as sluice_NAME_parts.
+function(sluice_add_module name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/module\\.cpp$")
+  add_library(sluice_${name}_parts STATIC ${sources})
+  target_link_libraries(sluice_${name}_parts PUBLIC ${ARGN} sluice_archive)
+  add_library(sluice_${name} MODULE ${folder}/module.cpp)
+  target_link_libraries(sluice_${name} PRIVATE sluice_${name}_parts)
+  target_link_options(sluice_${name} PRIVATE -Wl,--exclude-libs,ALL -Wl,--as-needed)
+  set(SLUICE_MODULES ${SLUICE_MODULES} sluice_${name} PARENT_SCOPE)
+endfunction()
+
+if(SLUICE_ETCD OR SLUICE_S3)
+  find_package(CURL 7.88 REQUIRED)
   find_package(nlohmann_json REQUIRED)
-  file(GLOB etcd_sources CONFIGURE_DEPENDS src/discovery/etcd/*.cpp)
-  add_library(sluice_etcd MODULE ${etcd_sources})
-  target_link_libraries(sluice_etcd PRIVATE sluice_archive CURL::libcurl nlohmann_json::nlohmann_json)
-  target_link_options(sluice_etcd PRIVATE -Wl,--exclude-libs,ALL)
-  list(APPEND SLUICE_MODULES sluice_etcd)
+  add_library(sluice_http STATIC src/http/http.cpp)
+  target_link_libraries(sluice_http PUBLIC sluice_archive CURL::libcurl nlohmann_json::nlohmann_json)
+endif()
+if(SLUICE_ETCD)
+  sluice_add_module(etcd src/discovery/etcd sluice_http)
+endif()
+if(SLUICE_S3)
+  pkg_check_modules(s3_libraries REQUIRED IMPORTED_TARGET libdeflate pugixml simpleini)
+  sluice_add_module(s3 src/storage/s3 sluice_http PkgConfig::s3_libraries)
 endif()
 
 # For a program of this build, in the calling folder, that has the core linked in.

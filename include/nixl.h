@@ -128,6 +128,9 @@ class SLUICE_EXPORT nixlAgent {
   // Like releaseXferReq, but keeps the handle. The status becomes NIXL_ERR_CANCELED once no more bytes can
   // land on either side.
   nixl_status_t cancelXfer(nixlXferReqH* req_hndl) const;
+  // For each descriptor of a request that has ended, in the order given, whether all of its bytes are in
+  // place. After a failure only a store can vouch for any. NIXL_IN_PROG while the request runs.
+  nixl_status_t getCompletedDescs(const nixlXferReqH* req_hndl, std::vector<bool>& completed) const;
   // "PATH: why", for the latest post, or for the next if there was none.
   nixl_status_t explainXfer(const nixlXferReqH* req_hndl, std::string& explanation) const;
   // The port of the metadata listener, which the kernel picked if listenPort was 0.

@@ -5,9 +5,9 @@ add_library(sluice_test_support STATIC support/network.cpp support/node.cpp supp
 target_include_directories(sluice_test_support PUBLIC .)
 target_link_libraries(sluice_test_support PUBLIC sluice_core)
 
-file(GLOB test_sources CONFIGURE_DEPENDS conformance/*.cpp tcp/*.cpp unit/*.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS conformance/*.cpp storage/*.cpp tcp/*.cpp unit/*.cpp)
 add_executable(sluice_tests support/main.cpp ${test_sources})
-target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core GTest::gmock)
+target_link_libraries(sluice_tests PRIVATE sluice_test_support sluice_core sluice_s3_parts GTest::gmock)
 sluice_use_modules(sluice_tests)
 # Tests spend their time in the library, and their build in GoogleTest's headers.
 target_compile_options(sluice_tests PRIVATE -O0)

@@ -10,7 +10,7 @@ data and compares every byte. Needs root, unshare and ip: all traffic stays in p
 
 Paths: host (two processes, one host), mapped (the same, with memory from sluice.allocate where
 the install has it), tcp (two hosts joined by a veth pair), file (POSIX back end, page cache),
-direct (POSIX back end, O_DIRECT). This version of Sluice has the first three.
+direct (POSIX back end, O_DIRECT).
 """
 
 import argparse

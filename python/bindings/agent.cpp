@@ -160,7 +160,7 @@ void bindBackends(AgentClass& bound) {
              return described(self.run([&](Agent& agent) { return agent.backends().info(backend); }));
            })
       .def("createBackend", [](const PyAgent& self, const std::string& type, const nixl_b_params_t& params) {
-        return self.run([&](Agent& agent) { return agent.backends().create(type, params); });
+        return self.run([&](Agent& agent) { return agent.createBackend(type, params); });
       });
 }
 
@@ -174,9 +174,9 @@ void bindRegistration(AgentClass& bound) {
       .def("deregisterMem", changing(&Agent::deregisterMemory), "descs"_a, "backends"_a = Handles())
       .def(
           "queryMem",
-          [](const PyAgent& self, const RegList&, Handle backend) {
-            return self.run([&](Agent& agent) -> std::vector<nixl_query_resp_t> {
-              agent.queryMemory({&backend, 1});
+          [](const PyAgent& self, const RegList& descs, Handle backend) {
+            return self.run([&, list = descs.snapshot()](Agent& agent) {
+              return agent.queryMemory(*list, {&backend, 1});
             });
           },
           "descs"_a, "backend"_a);
@@ -411,6 +411,10 @@ void bindAdditions(AgentClass& bound) {
       .def("cancelXfer",
            [](const PyAgent& self, Handle request) {
              return self.perform([&](Agent& agent) { agent.cancel(request); });
+           })
+      .def("getCompletedDescs",
+           [](const PyAgent& self, Handle request) {
+             return self.run([&](Agent& agent) { return agent.completed(request); });
            })
       .def("explainXfer", [](const PyAgent& self, Handle request) {
         return readableStrOf(self.run([&](Agent& agent) { return agent.explain(request); }));

@@ -61,11 +61,17 @@ class nixl_agent:
         self.nixl_ops = {"READ": operations.NIXL_READ, "WRITE": operations.NIXL_WRITE}
 
         params = {"num_threads": str(config.num_threads)} if config.num_threads > 0 else {}
-        for backend in self.plugin_list if instantiate_all and nixl_conf is None else config.backends:
-            if backend in self.plugin_list:
-                self.create_backend(backend, params)
-            else:
+        every_backend = instantiate_all and nixl_conf is None
+        for backend in self.plugin_list if every_backend else config.backends:
+            if backend not in self.plugin_list:
                 logger.warning("Skipping the back end %r: this version has %s", backend, self.plugin_list)
+                continue
+            try:
+                self.create_backend(backend, params)
+            except nixlBind.nixlBackendError as error:
+                if not every_backend:
+                    raise
+                logger.warning("Skipping a back end: %s", error)
 
     def _handles(self, backends: Sequence[str]) -> list[int]:
         return [self.backends[name] for name in backends] if backends else []
@@ -242,6 +248,13 @@ class nixl_agent:
     def release_xfer_handle(self, handle: nixl_xfer_handle) -> None:
         """Cancels a running request. Its local memory may be reused at once."""
         handle.release()
+
+    def get_completed_descs(self, handle: nixl_xfer_handle) -> list[bool]:
+        """For each descriptor of a request that has ended, whether all of its bytes are in place.
+
+        After a failure only a storage back end can vouch for any.
+        """
+        return self.agent.getCompletedDescs(handle._handle)
 
     def explain_xfer(self, handle: nixl_xfer_handle) -> str:
         """The path of the latest post, or of the next if there was none, a colon, and why."""

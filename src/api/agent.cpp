@@ -134,7 +134,7 @@ nixl_status_t nixlAgent::getBackendParams(const nixlBackendH* backend, nixl_mem_
 nixl_status_t nixlAgent::createBackend(const nixl_backend_t& type, const nixl_b_params_t& params,
                                        nixlBackendH*& backend) {
   return data->call(
-      [&](Agent& agent) { backend = pointerFor<nixlBackendH>(agent.backends().create(type, params)); });
+      [&](Agent& agent) { backend = pointerFor<nixlBackendH>(agent.createBackend(type, params)); });
 }
 
 // Memory
@@ -147,9 +147,9 @@ nixl_status_t nixlAgent::deregisterMem(const nixl_reg_dlist_t& descs, Extra extr
   return data->call(extra_params, [&](Agent& agent) { agent.deregisterMemory(descs); });
 }
 
-nixl_status_t nixlAgent::queryMem(const nixl_reg_dlist_t& /*descs*/, std::vector<nixl_query_resp_t>& /*resp*/,
+nixl_status_t nixlAgent::queryMem(const nixl_reg_dlist_t& descs, std::vector<nixl_query_resp_t>& resp,
                                   Extra extra_params) const {
-  return data->call([&](Agent& agent) { agent.queryMemory(backendsIn(extra_params)); });
+  return data->call([&](Agent& agent) { resp = agent.queryMemory(descs, backendsIn(extra_params)); });
 }
 
 // Prepared lists
@@ -365,6 +365,10 @@ nixl_status_t nixlAgent::eventFd(int& fd) const {
 
 nixl_status_t nixlAgent::cancelXfer(nixlXferReqH* req_hndl) const {
   return data->call([&](Agent& agent) { agent.cancel(handleOf(req_hndl)); });
+}
+
+nixl_status_t nixlAgent::getCompletedDescs(const nixlXferReqH* req_hndl, std::vector<bool>& completed) const {
+  return data->call([&](Agent& agent) { completed = agent.completed(handleOf(req_hndl)); });
 }
 
 nixl_status_t nixlAgent::explainXfer(const nixlXferReqH* req_hndl, std::string& explanation) const {

@@ -14,10 +14,6 @@ void startSodium() {
   if (!started) fail(NIXL_ERR_BACKEND, "libsodium did not start");
 }
 
-const unsigned char* raw(std::string_view bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
-
 }  // namespace
 
 Token randomToken() {
@@ -55,6 +51,13 @@ uint64_t checksum(std::string_view bytes) {
   uint64_t sum = 0;
   crypto_shorthash(reinterpret_cast<unsigned char*>(&sum), raw(bytes), bytes.size(), kKey.data());
   return sum;
+}
+
+std::string base64(std::string_view bytes) {
+  std::string text(sodium_base64_encoded_len(bytes.size(), sodium_base64_VARIANT_ORIGINAL), '\0');
+  sodium_bin2base64(text.data(), text.size(), raw(bytes), bytes.size(), sodium_base64_VARIANT_ORIGINAL);
+  text.pop_back();
+  return text;
 }
 
 }  // namespace sluice

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace sluice {
@@ -18,5 +19,12 @@ bool sameToken(const Token& left, const Token& right);  // in constant time
 
 // Catches damage, not forgery.
 uint64_t checksum(std::string_view bytes);
+
+std::string base64(std::string_view bytes);
+
+// As libsodium takes them.
+inline const unsigned char* raw(std::string_view bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
 
 }  // namespace sluice

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <filesystem>
 
 #include "base/error.h"
@@ -20,11 +22,25 @@ const std::filesystem::path kOwnFolder = [] {
       .parent_path();
 }();
 
+std::filesystem::path pathOf(std::string_view name) {
+  return kOwnFolder / fmt::format("libsluice_{}.so", name);
+}
+
+std::atomic<unsigned> loads{0};
+
 }  // namespace
 
+bool hasModule(std::string_view name) {
+  return access(pathOf(name).c_str(), F_OK) == 0;
+}
+
+unsigned modulesLoaded() {
+  return loads;
+}
+
 void* loadModule(std::string_view name, const char* symbol) {
-  const auto path = kOwnFolder / fmt::format("libsluice_{}.so", name);
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (!dlopen(pathOf(name).c_str(), RTLD_NOW | RTLD_NOLOAD)) ++loads;
+  void* module = dlopen(pathOf(name).c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* address = module ? dlsym(module, symbol) : nullptr;
   if (!address) fail(NIXL_ERR_NOT_SUPPORTED, "cannot load Sluice's {} module: {}", name, dlerror());
   return address;

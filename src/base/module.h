@@ -8,4 +8,7 @@ namespace sluice {
 // the dependencies that the core does without, and stays loaded.
 void* loadModule(std::string_view name, const char* symbol);
 
+bool hasModule(std::string_view name);
+unsigned modulesLoaded();
+
 }  // namespace sluice

@@ -45,8 +45,8 @@ double within(std::string_view name, double value, double least, double most) {
   fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a number from {} to {}", name, value, least, most);
 }
 
-unsigned whole(std::string_view name, double value) {
-  const auto count = static_cast<unsigned>(value);
+uint64_t whole(std::string_view name, double value) {
+  const auto count = static_cast<uint64_t>(value);
   if (count != value) fail(NIXL_ERR_INVALID_PARAM, "{} is {}: use a whole number", name, value);
   return count;
 }
@@ -102,7 +102,7 @@ std::optional<double> Settings::number(const char* name, double least, double mo
 
 std::optional<unsigned> Settings::count(const char* name, unsigned least, unsigned most) const {
   const auto value = number(name, least, most);
-  return value ? std::optional(whole(name, *value)) : std::nullopt;
+  return value ? std::optional<unsigned>(whole(name, *value)) : std::nullopt;
 }
 
 NameList NameList::parse(std::string_view value) {
@@ -140,7 +140,7 @@ double parseNumber(std::string_view name, std::string_view value, double least, 
   return within(name, number, least, most);
 }
 
-unsigned parseCount(std::string_view name, std::string_view value, unsigned least, unsigned most) {
+uint64_t parseCount(std::string_view name, std::string_view value, uint64_t least, uint64_t most) {
   return whole(name, parseNumber(name, value, least, most));
 }
 

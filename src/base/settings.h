@@ -1,6 +1,7 @@
 // Settings come from the environment, else from a top-level key of the same name in one TOML file.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,6 +38,6 @@ struct NameList {
 // For settings and back-end parameters alike; `name` is for the error message.
 bool parseFlag(std::string_view name, std::string_view value);
 double parseNumber(std::string_view name, std::string_view value, double least, double most);
-unsigned parseCount(std::string_view name, std::string_view value, unsigned least, unsigned most);
+uint64_t parseCount(std::string_view name, std::string_view value, uint64_t least, uint64_t most);
 
 }  // namespace sluice

@@ -17,6 +17,10 @@ void requireSendable(std::string_view message) {
   if (message.size() > 16 * kKiB) expectLongWork();
 }
 
+std::optional<std::string_view> unlessEmpty(std::string_view name) {
+  return name.empty() ? std::nullopt : std::optional(name);
+}
+
 Message keep(std::optional<std::string_view> message) {
   if (!message) return nullptr;
   requireSendable(*message);
@@ -28,24 +32,30 @@ Message keep(std::optional<std::string_view> message) {
 // Memory
 
 void Agent::registerMemory(Descs<nixlBlobDesc> descs) {
-  backends_.requireMemory(descs.type);
+  const auto* store = backends_.storeOf(descs.type);
   if (descs.items.empty()) fail(NIXL_ERR_BACKEND, "the list of memory to register is empty");
   requireDescriptorCount(descs.items.size());
-  host_.regions->add(descs.items);
+  store ? store->storage->add(descs.items) : host_.regions->add(descs.items);
 }
 
 void Agent::deregisterMemory(Descs<nixlBlobDesc> descs) {
-  backends_.requireMemory(descs.type);
+  const auto* store = backends_.storeOf(descs.type);
   requireDescriptorCount(descs.items.size());
-  host_.regions->remove(descs.items);
+  if (store) return store->storage->remove(descs.items);
+  const auto inUseUntilTheEnd = host_.regions->remove(descs.items);
   transports_.tellAll(&Transport::regionsRemoved);
 }
 
-void Agent::queryMemory(std::span<const Handle> backends) const {
+std::vector<nixl_query_resp_t> Agent::queryMemory(Descs<nixlBlobDesc> descs,
+                                                  std::span<const Handle> backends) const {
+  requireRunning();
   if (backends.size() != 1)
     fail(NIXL_ERR_INVALID_PARAM, "a query needs exactly one back end, not {}", backends.size());
-  backends_.requireOwn(backends);
-  fail(NIXL_ERR_NOT_SUPPORTED, "only storage back ends answer queries");
+  const auto& storage = backends_.get(backends[0]).storage;
+  if (!storage) fail(NIXL_ERR_NOT_SUPPORTED, "only storage back ends answer queries");
+  requireDescriptorCount(descs.items.size());
+  expectLongWork();
+  return storage->store().query(descs.items);
 }
 
 // Metadata
@@ -62,7 +72,8 @@ std::string Agent::metadata() const {
 
 std::string Agent::partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const {
   backends_.memoryEngine(NIXL_ERR_BACKEND);
-  if (!descs.items.empty()) backends_.requireMemory(descs.type);
+  if (!descs.items.empty() && backends_.storeOf(descs.type))
+    fail(NIXL_ERR_BACKEND, "files and objects are not part of metadata: only their own agent reaches them");
   requireDescriptorCount(descs.items.size());
   return describe(host_.regions->snapshot(descs.items), withContact || descs.items.empty()).encode();
 }
@@ -77,6 +88,7 @@ std::string Agent::loadMetadata(std::string_view blob) {
 }
 
 const RegionMap& Agent::regionsOf(Peer* peer) const {
+  if (peer && peer->storage()) return peer->storage()->regions();
   if (peer && !peers_.isSelf(*peer)) return peer->regions();
   return *host_.regions;
 }
@@ -136,19 +148,24 @@ void Agent::refuseMemoryView() {
 // Lists
 
 template <class Desc>
-Agent::List Agent::makeList(std::shared_ptr<Peer> peer, Descs<Desc> descs) const {
-  backends_.requireMemory(descs.type);
-  const bool own = !peer || peers_.isSelf(*peer);
-  return {PreparedList(descs.items, regionsOf(peer.get()), own ? std::string_view() : peer->name()),
-          std::move(peer)};
+Agent::List Agent::makeList(std::optional<std::string_view> name, Descs<Desc> descs) {
+  const auto* store = backends_.storeOf(descs.type);
+  if (store && name && *name != host_.identity.name) {
+    fail(NIXL_ERR_NOT_FOUND, "files and objects are reached under this agent's own name, {}, and not {}",
+         inQuotes(host_.identity.name), inQuotes(*name));
+  }
+  const auto owner = store ? store->peer : name ? peers_.get(*name) : nullptr;
+  const bool own = !owner || store || peers_.isSelf(*owner);
+  return {PreparedList(descs.items, regionsOf(owner.get()), own ? std::string_view() : owner->name()),
+          name ? owner : nullptr, descs.type};
 }
 
 Handle Agent::prepare(std::string_view name, Descs<nixlBasicDesc> descs) {
-  return lists_.add(std::make_shared<const List>(makeList(name.empty() ? nullptr : peers_.get(name), descs)));
+  return lists_.add(std::make_shared<const List>(makeList(unlessEmpty(name), descs)));
 }
 
 Handle Agent::prepare(std::string_view name, Descs<nixlStrideDesc> descs) {
-  return lists_.add(std::make_shared<const List>(makeList(name.empty() ? nullptr : peers_.get(name), descs)));
+  return lists_.add(std::make_shared<const List>(makeList(unlessEmpty(name), descs)));
 }
 
 void Agent::releaseList(Handle list) {
@@ -157,11 +174,22 @@ void Agent::releaseList(Handle list) {
 
 // Requests
 
-Handle Agent::addRequest(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer,
-                         std::optional<std::string_view> notification) {
+Handle Agent::addRequest(nixl_xfer_op_t op, const List& here, const Indices& localIndices, const List& there,
+                         const Indices& remoteIndices, std::optional<std::string_view> notification,
+                         bool merge) {
   if (op != NIXL_READ && op != NIXL_WRITE)
     fail(NIXL_ERR_INVALID_PARAM, "the operation is neither READ nor WRITE");
-  return requests_.add(std::make_shared<Request>(op, std::move(batch), std::move(peer), keep(notification)));
+  if (here.type != DRAM_SEG) {
+    fail(NIXL_ERR_INVALID_PARAM, "the local list holds {}: memory is always the local side, for READ too",
+         nixlEnumStrings::memTypeStr(here.type));
+  }
+  Storage* storage = there.peer->storage();
+  if (!storage) backends_.memoryEngine(NIXL_ERR_INVALID_PARAM);
+  if (storage && notification) Storage::refuseNotification();
+  // A store merges as it goes, so that it can still tell which descriptor failed.
+  Batch batch(here.blocks, localIndices, there.blocks, remoteIndices, merge && !storage);
+  if (storage) storage->plan(op, batch, merge);
+  return requests_.add(std::make_shared<Request>(op, std::move(batch), there.peer, keep(notification)));
 }
 
 Handle Agent::makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localIndices, Handle remote,
@@ -175,21 +203,19 @@ Handle Agent::makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localI
          "they swapped?");
   }
   peers_.requirePresent(*there->peer);
-  return addRequest(op, Batch(here->blocks, localIndices, there->blocks, remoteIndices, merge), there->peer,
-                    notification);
+  return addRequest(op, *here, localIndices, *there, remoteIndices, notification, merge);
 }
 
 Handle Agent::createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local, Descs<nixlBasicDesc> remote,
                             std::string_view name, std::optional<std::string_view> notification) {
-  auto peer = peers_.get(name);
   if (local.items.size() != remote.items.size()) {
     fail(NIXL_ERR_INVALID_PARAM, "the local list has {} descriptors and the remote one {}",
          local.items.size(), remote.items.size());
   }
-  const List here = makeList(nullptr, local);
-  const List there = makeList(peer, remote);
+  const List here = makeList(std::nullopt, local);
+  const List there = makeList(name, remote);
   const FirstIndices all{local.items.size()};
-  return addRequest(op, Batch(here.blocks, all, there.blocks, all, false), std::move(peer), notification);
+  return addRequest(op, here, all, there, all, notification, false);
 }
 
 void Agent::release(Handle request) {
@@ -212,10 +238,14 @@ bool Agent::post(Handle request, std::optional<std::string_view> newNotification
 bool Agent::postWith(Handle handle, std::optional<Message> notification) {
   requireRunning();
   const auto request = requests_.get(handle);
+  const bool toStore = request->peer().storage() != nullptr;
+  if (toStore && notification && *notification) Storage::refuseNotification();
   const auto posting = request->post(std::move(notification), host_, *events_, options_.telemetry);
   driver_.afterPost(*posting, request->batch().bytes());
-  if (!posting->done()) watchdog_.watch(request);
+  if (!toStore && !posting->done()) watchdog_.watch(request);
   if (options_.telemetry) request->notePostReturned();
+  // Clients of storage expect its result, good or bad, from a poll.
+  if (toStore && posting->started) return false;
   return report(*request, *posting);
 }
 
@@ -253,6 +283,8 @@ std::string Agent::explain(Handle request) const {
 
 CostEstimate Agent::estimate(Handle handle) const {
   const auto request = requests_.get(handle);
+  if (request->peer().storage())
+    fail(NIXL_ERR_NOT_SUPPORTED, "there is no estimate for a request to storage");
   if (request->peer().gone()) fail(NIXL_ERR_NOT_FOUND, "{}", peerGone(request->peer().name()).cause);
   const Seconds duration = request->explain().duration;
   constexpr Duration kWakeUp = 50us;  // of a sleeping target
@@ -270,8 +302,7 @@ nixl_xfer_telem_t Agent::telemetry(Handle handle) const {
 }
 
 Handle Agent::backendOf(Handle request) const {
-  requests_.get(request);
-  return backends_.memoryEngine(NIXL_ERR_BACKEND);
+  return backends_.handleFor(requests_.get(request)->peer());
 }
 
 // Notifications

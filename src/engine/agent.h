@@ -53,11 +53,13 @@ class Agent {
     if (inherited()) failInherited();
   }
 
-  Backends& backends() { return backends_; }
+  const Backends& backends() const { return backends_; }
+  Handle createBackend(const std::string& type, const nixl_b_params_t& params);
 
   void registerMemory(Descs<nixlBlobDesc> descs);
   void deregisterMemory(Descs<nixlBlobDesc> descs);
-  [[noreturn]] void queryMemory(std::span<const Handle> backends) const;
+  std::vector<nixl_query_resp_t> queryMemory(Descs<nixlBlobDesc> descs,
+                                             std::span<const Handle> backends) const;
 
   std::string metadata() const;
   std::string partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) const;
@@ -98,6 +100,7 @@ class Agent {
   bool wait(Handle request, Instant deadline);
 
   std::string explain(Handle request) const;
+  std::vector<bool> completed(Handle request) const { return requests_.get(request)->completed(); }
   CostEstimate estimate(Handle request) const;
   nixl_xfer_telem_t telemetry(Handle request) const;
   Handle backendOf(Handle request) const;
@@ -118,6 +121,7 @@ class Agent {
   struct List {
     PreparedList blocks;
     std::shared_ptr<Peer> peer;  // null for the initiator's own side
+    nixl_mem_t type;
   };
   struct Arrival final : Awaited {
     const Agent& agent;
@@ -134,10 +138,10 @@ class Agent {
   void requireRunning() const;
 
   template <class Desc>
-  List makeList(std::shared_ptr<Peer> peer, Descs<Desc> descs) const;
+  List makeList(std::optional<std::string_view> name, Descs<Desc> descs);
   const RegionMap& regionsOf(Peer* peer) const;
-  Handle addRequest(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer,
-                    std::optional<std::string_view> notification);
+  Handle addRequest(nixl_xfer_op_t op, const List& here, const Indices& localIndices, const List& there,
+                    const Indices& remoteIndices, std::optional<std::string_view> notification, bool merge);
   bool postWith(Handle handle, std::optional<Message> notification);
   bool report(const Request& request, const Posting& posting);
   Notifications emptyMailbox();
@@ -152,7 +156,7 @@ class Agent {
   Driver driver_{options_, transports_, reactor_, *events_};
   const Host host_;
   Transports transports_;
-  Backends backends_;
+  Backends backends_{host_, options_};
   Peers peers_{host_, transports_};
   std::optional<Discovery> discovery_;
   Watchdog watchdog_{options_.stallTimeout};

@@ -1,11 +1,13 @@
 // How an agent starts and ends.
 
+#include <climits>
 #include <cstdlib>
 #include <set>
 #include <thread>
 
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/module.h"
 #include "engine/agent.h"
 #include "memory/fault_guard.h"
 
@@ -33,6 +35,13 @@ Identity newIdentity(std::string name) {
   return {randomId(), std::move(name), randomToken()};
 }
 
+// Again after each module, to come before the clean-up that its libraries have registered since.
+void shutDownAtExit() {
+  static std::atomic<unsigned> covered{UINT_MAX};
+  const unsigned modules = modulesLoaded();
+  if (covered.exchange(modules) != modules) std::atexit(Agent::shutdownAll);
+}
+
 }  // namespace
 
 Agent::Agent(std::string name, const nixlAgentConfig& config)
@@ -44,7 +53,7 @@ Agent::Agent(std::string name, const nixlAgentConfig& config)
             mailbox_,
             reactor_,
             driver_.crew()} {
-  transports_.create(host_);
+  transports_.create(host_, backends_);
   discovery_.emplace(host_, peers_, config, [this] { return describe(host_.regions->snapshot(), true); });
 }
 
@@ -53,14 +62,10 @@ Agent::~Agent() {
 }
 
 Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
-  [[maybe_unused]] static const int registered = std::atexit(shutdownAll);
   expectLongWork();
   installFaultHandler();
   Ptr agent(new Agent(std::move(name), config));
-  if (agent->discovery_->usesModule()) {
-    // Again, to come before the clean-up that the module's libraries have registered since.
-    [[maybe_unused]] static const int ahead = std::atexit(shutdownAll);
-  }
+  shutDownAtExit();
   agent->driver_.start([self = agent.get()](Duration elapsed) {
     self->watchdog_.tick(elapsed);
     self->peers_.tick(elapsed);
@@ -70,6 +75,12 @@ Agent::Ptr Agent::create(std::string name, const nixlAgentConfig& config) {
   const std::lock_guard lock(live.mutex);
   live.agents.insert(agent.get());
   return agent;
+}
+
+Handle Agent::createBackend(const std::string& type, const nixl_b_params_t& params) {
+  const Handle backend = backends_.create(type, params);
+  shutDownAtExit();
+  return backend;
 }
 
 void Agent::Deleter::operator()(Agent* agent) const {

@@ -1,38 +1,70 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "base/sync.h"
 #include "engine/handles.h"
+#include "engine/options.h"
+#include "engine/peers.h"
+#include "engine/storage.h"
 #include "nixl_types.h"
 
 namespace sluice {
 
 using BackendInfo = std::pair<nixl_b_params_t, nixl_mem_list_t>;
 
-// The back ends of one agent. There is one so far: the memory engine, which clients ask for as "UCX".
-class Backends {
+// The back ends of one agent: the memory engine, which clients ask for as "UCX", and the stores. To the
+// driver the stores are one more transport, which reaches no peer.
+class Backends final : public Transport {
  public:
+  struct Backend {
+    Handle handle;
+    nixl_b_params_t params;
+    // Both null for the memory engine.
+    std::shared_ptr<Storage> storage;
+    std::shared_ptr<Peer> peer;
+  };
+
+  Backends(const Host& host, const Options& options) : host_(host), options_(options) {}
+
   static std::vector<std::string> plugins();
   static BackendInfo defaults(const std::string& type);
 
   Handle create(const std::string& type, const nixl_b_params_t& params);
   BackendInfo info(Handle backend) const;
 
-  // Throws unless each of the handles is one of this agent's back ends.
+  // Throws unless the handle is one of this agent's back ends.
+  const Backend& get(Handle backend) const { return *created_[kindOf(backend)]; }
   void requireOwn(std::span<const Handle> backends) const;
   // The memory engine's handle. Throws `otherwise` if it has not been created.
   Handle memoryEngine(nixl_status_t otherwise) const;
-  // Throws unless a back end serves this type of memory.
-  void requireMemory(nixl_mem_t type) const;
+  // The store that holds this type, or null for memory. Throws unless a back end serves it.
+  const Backend* storeOf(nixl_mem_t type) const;
+  Handle handleFor(const Peer& peer) const;
+
+  std::string address() const override { return {}; }
+  std::shared_ptr<Channel> connect(const Identity&, PathSet, std::string_view) override { return nullptr; }
+  bool progress(Effort effort) override;
+  bool hasWork() const override;
+  void regionsRemoved() override;
+  void shutdown() override;
 
  private:
-  mutable Mutex mutex_;
-  nixl_b_params_t params_;
-  std::atomic<Handle> memoryEngine_{0};
+  static constexpr size_t kKindCount = 3;
+
+  size_t kindOf(Handle backend) const;
+  template <class Visit>
+  void forEachStorage(Visit visit) const;
+
+  const Host& host_;
+  const Options& options_;
+  Mutex creating_;
+  bool shutDown_ = false;
+  std::array<Backend, kKindCount> backends_;
+  std::array<std::atomic<const Backend*>, kKindCount> created_{};
 };
 
 }  // namespace sluice

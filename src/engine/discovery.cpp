@@ -33,7 +33,7 @@ void requireKeyPart(const char* what, const std::string& text) {
 
 Discovery::Discovery(const Host& host, Peers& peers, const nixlAgentConfig& config,
                      std::function<Metadata()> describe)
-    : peers_(peers), describe_(std::move(describe)), usesModule_(host.settings.text("NIXL_ETCD_ENDPOINTS")) {
+    : peers_(peers), describe_(std::move(describe)) {
   const ServiceContext context{
       host.identity.name, host.identity.instance, host.settings, config.etcdWatchTimeout, *this, stopping_};
   if (auto store = createStore(context)) store_.emplace(std::move(store), stopping_);

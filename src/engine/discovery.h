@@ -26,7 +26,6 @@ class Discovery final : private Subscriber {
   void stop();
 
   uint16_t listenPort() const;
-  bool usesModule() const { return usesModule_; }
 
   void send(const Endpoint& to, const std::string& label, std::string blob);
   void fetch(const Endpoint& from, const std::string& name, const std::string& label);
@@ -56,7 +55,6 @@ class Discovery final : private Subscriber {
 
   Peers& peers_;
   const std::function<Metadata()> describe_;
-  const bool usesModule_;
   uint16_t listenPort_ = 0;
 
   Mutex mutex_;

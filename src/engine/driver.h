@@ -21,7 +21,7 @@ namespace sluice {
 class Awaited {
  public:
   virtual bool done() const = 0;
-  // True while the work is another process's, on cores that a polling caller competes for.
+  // True while the work is that of other threads, on cores that a polling caller competes for.
   virtual bool needsOtherCores() const { return false; }
   // Notifications wake nobody unless asked to, and a poll for them takes in all that have come.
   virtual bool isNotification() const { return false; }

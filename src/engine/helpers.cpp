@@ -1,30 +1,9 @@
 #include "engine/helpers.h"
 
-#include <pthread.h>
-
-#include <csignal>
-
 #include "base/sync.h"
+#include "base/thread.h"
 
 namespace sluice {
-
-std::thread startThread(const char* name, std::function<void()> body) {
-  struct BlockedSignals {
-    sigset_t before{};
-    BlockedSignals() {
-      sigset_t blocked;
-      sigfillset(&blocked);
-      // Blocked faults would kill the process without running its crash handler.
-      for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS}) sigdelset(&blocked, fault);
-      pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    }
-    ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-  } const blocked;
-  return std::thread([name, body = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    body();
-  });
-}
 
 void Helpers::start(const std::function<bool()>& work) {
   while (threads_.size() + 1 < size_)

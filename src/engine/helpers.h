@@ -11,9 +11,6 @@
 
 namespace sluice {
 
-// Starts a thread that takes no signals, which are the application's.
-std::thread startThread(const char* name, std::function<void()> body);
-
 // Threads that sleep until a large copy calls for them.
 class Helpers final : public Crew {
  public:

@@ -87,6 +87,12 @@ void Peers::load(const Metadata& metadata) {
   lock.unlock();
 }
 
+// The caller frees the peer after the lock, as that can take long.
+std::shared_ptr<Peer> Peers::detach(Names::iterator name) {
+  name->second->markRemoved();
+  return std::move(byName_.extract(name).mapped());
+}
+
 void Peers::remove(std::string_view name) {
   std::shared_ptr<Peer> peer;
   const std::lock_guard lock(mutex_);
@@ -95,9 +101,7 @@ void Peers::remove(std::string_view name) {
     if (name == host_.identity.name) fail(NIXL_ERR_INVALID_PARAM, "an agent cannot remove itself");
     failUnknown(name);
   }
-  peer = std::move(found->second);
-  peer->markRemoved();
-  byName_.erase(found);
+  peer = detach(found);
 }
 
 bool Peers::hasInstance(std::string_view name, uint64_t instance) const {
@@ -110,10 +114,7 @@ void Peers::removeInstance(std::string_view name, uint64_t instance) {
   std::shared_ptr<Peer> peer;
   const std::lock_guard lock(mutex_);
   const auto found = byName_.find(name);
-  if (found == byName_.end() || found->second->instance() != instance) return;
-  peer = std::move(found->second);
-  peer->markRemoved();
-  byName_.erase(found);
+  if (found != byName_.end() && found->second->instance() == instance) peer = detach(found);
 }
 
 std::shared_ptr<Peer> Peers::lookUp(std::string_view name) {

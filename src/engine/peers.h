@@ -14,15 +14,20 @@
 
 namespace sluice {
 
+class Storage;
+
 // One instance of an agent, from the loading of its metadata until its removal. Handles are bound to it.
+// A store is one too, under the name of its own agent.
 class Peer {
  public:
-  Peer(std::string name, uint64_t instance, const std::shared_ptr<Channel>& channel)
-      : name_(std::move(name)), instance_(instance), channel_(channel) {}
+  Peer(std::string name, uint64_t instance, const std::shared_ptr<Channel>& channel,
+       Storage* storage = nullptr)
+      : name_(std::move(name)), instance_(instance), channel_(channel), storage_(storage) {}
 
   uint64_t instance() const { return instance_; }
   const std::string& name() const { return name_; }
   PeerRegions& regions() { return regions_; }
+  Storage* storage() const { return storage_; }  // null for an agent
 
   // For new work. Throws if the peer was removed or is gone.
   std::shared_ptr<Channel> channel() const;
@@ -36,6 +41,7 @@ class Peer {
   const std::string name_;
   const uint64_t instance_;
   const std::weak_ptr<Channel> channel_;  // weak, so that old handles hold nothing of a dead peer
+  Storage* const storage_;
   PeerRegions regions_;
   std::atomic<bool> removed_{false};
 };
@@ -74,8 +80,11 @@ class Peers {
     Duration unusedFor{};
   };
 
+  using Names = std::map<std::string, std::shared_ptr<Peer>, std::less<>>;
+
   std::shared_ptr<Peer> attach(uint64_t instance, const std::string& name,
                                const std::optional<Contact>& contact);
+  std::shared_ptr<Peer> detach(Names::iterator name);
   void noteEnded(uint64_t instance);
   std::shared_ptr<Peer> lookUp(std::string_view name);
 
@@ -83,7 +92,7 @@ class Peers {
   const Transports& transports_;
   mutable Mutex mutex_;
   std::unordered_map<uint64_t, Connection> connections_;  // by instance
-  std::map<std::string, std::shared_ptr<Peer>, std::less<>> byName_;
+  Names byName_;
   std::deque<uint64_t> ended_;  // the latest instances that were seen to end
   std::shared_ptr<Peer> self_;
   std::atomic<const Peer*> selfAddress_{nullptr};

@@ -29,7 +29,8 @@ class Posting final : public Transfer, public Awaited, public std::enable_shared
   void finish(const Outcome& outcome) override;
   bool done() const override { return phase_ == Phase::Ended; }
   bool needsOtherCores() const override {
-    return awaits.load(std::memory_order_relaxed) == Awaits::PeerCopies;
+    const Awaits what = awaits.load(std::memory_order_relaxed);
+    return what == Awaits::OurThreads || what == Awaits::PeerCopies;
   }
 
   // Stops it. It ends once no more of its bytes can land.
@@ -40,6 +41,8 @@ class Posting final : public Transfer, public Awaited, public std::enable_shared
   // Both only once done.
   const Outcome& outcome() const { return outcome_; }
   Instant endedAt() const { return endedAt_; }
+
+  bool started = false;  // the channel took it; for the posting thread alone
 
  private:
   enum class Phase : uint8_t { Moving, Canceling, Notifying, Ending, Ended };

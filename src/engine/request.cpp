@@ -1,5 +1,6 @@
 #include "engine/request.h"
 
+#include "base/limits.h"
 #include "transport/outcomes.h"
 
 namespace sluice {
@@ -34,6 +35,7 @@ std::shared_ptr<Posting> Request::post(std::optional<Message> notification, cons
     const auto channel = peer_->channel();
     refused.check();
     batch_->bytes() > 0 ? channel->start(posting_) : posting_->finish({});
+    posting_->started = true;
   } catch (const std::exception& failure) {
     posting_->finish(Outcome::of(failure));
   }
@@ -87,6 +89,17 @@ Route Request::explain() const {
   const auto channel = peer_->channel();
   if (batch_->bytes() == 0) return {"none", "the request has no bytes to move", 0s};
   return channel->explain(op_, *batch_, route);
+}
+
+std::vector<bool> Request::completed() const {
+  const auto latest = posting();
+  if (!latest->done()) fail(NIXL_IN_PROG, "the request is still running");
+  if (batch_->listedCount() > 16 * kKiB) expectLongWork();
+  const bool partly = latest->outcome().status == NIXL_ERR_BACKEND && !latest->failedDescriptors.empty();
+  std::vector<bool> complete(batch_->listedCount(), partly || latest->outcome().ok());
+  if (!partly) return complete;
+  for (const uint32_t position : latest->failedDescriptors) complete[position] = false;
+  return complete;
 }
 
 nixl_xfer_telem_t Request::telemetry() const {

@@ -34,6 +34,8 @@ class Request {
   bool startWatch() { return !watched_.load() && !watched_.exchange(true); }
 
   Route explain() const;
+  // For each descriptor of the latest post, which must have ended.
+  std::vector<bool> completed() const;
   nixl_xfer_telem_t telemetry() const;
   const Peer& peer() const { return *peer_; }
   const Batch& batch() const { return *batch_; }

@@ -1,7 +1,7 @@
 #include "engine/service_thread.h"
 
 #include "base/log.h"
-#include "engine/helpers.h"
+#include "base/thread.h"
 
 namespace sluice {
 

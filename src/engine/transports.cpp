@@ -8,11 +8,13 @@
 
 namespace sluice {
 
-void Transports::create(const Host& host) {
+void Transports::create(const Host& host, Transport& stores) {
   host_ = &host;
   for (const TransportModule* module : {&kLocalTransport, &kShmTransport, &kTcpTransport}) {
     entries_.push_back({module->name, module->create(host)});
+    driven_.push_back(entries_.back().transport.get());
   }
+  driven_.push_back(&stores);
 }
 
 Contact Transports::contact() const {
@@ -36,8 +38,7 @@ std::shared_ptr<Channel> Transports::connect(uint64_t instance, const std::strin
 }
 
 bool Transports::hasWork() const {
-  return std::any_of(entries_.begin(), entries_.end(),
-                     [](const Entry& entry) { return entry.transport->hasWork(); });
+  return std::any_of(driven_.begin(), driven_.end(), std::mem_fn(&Transport::hasWork));
 }
 
 Duration Transports::answerTime() const {

@@ -11,7 +11,8 @@ namespace sluice {
 // The transports of one agent, the fastest first.
 class Transports {
  public:
-  void create(const Host& host);
+  // `stores` is driven like the others, but has no address.
+  void create(const Host& host, Transport& stores);
 
   Contact contact() const;
   // Through the first transport that reaches the peer.
@@ -19,7 +20,7 @@ class Transports {
 
   bool progress(Effort effort) const {
     bool worked = false;
-    for (const Entry& entry : entries_) worked |= entry.transport->progress(effort);
+    for (Transport* transport : driven_) worked |= transport->progress(effort);
     return worked;
   }
   bool hasWork() const;
@@ -27,7 +28,7 @@ class Transports {
 
   template <class... Params, class... Args>
   void tellAll(void (Transport::*method)(Params...), Args... args) const {
-    for (const Entry& entry : entries_) (*entry.transport.*method)(args...);
+    for (Transport* transport : driven_) (transport->*method)(args...);
   }
 
  private:
@@ -37,6 +38,7 @@ class Transports {
   };
   const Host* host_ = nullptr;
   std::vector<Entry> entries_;
+  std::vector<Transport*> driven_;
 };
 
 }  // namespace sluice

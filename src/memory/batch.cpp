@@ -17,6 +17,7 @@ Batch::Batch(const PreparedList& local, const Indices& localIndices, const Prepa
   }
   requireDescriptorCount(total);
   reserve(total);
+  listed_ = total;
 
   // Blocks are fetched a few hundred at a time, so that their cache misses overlap.
   constexpr size_t kStep = 256;
@@ -34,13 +35,12 @@ Batch::Batch(const PreparedList& local, const Indices& localIndices, const Prepa
              first + i, here[i].len, there[i].len);
       }
       if (next.len == 0) {
-        ++emptyDescriptors_;
+        emptyAfter_.push_back(segments_.size());
       } else if (segments_.empty() || origins != std::pair(here[i].origin, there[i].origin)) {
         origins = {here[i].origin, there[i].origin};
         beginGroup(local.origin(origins.first), remote.origin(origins.second));
         append(next);
-      } else if (Segment& last = segments_.back();
-                 merge && last.local + last.len == next.local && last.remote + last.len == next.remote) {
+      } else if (Segment& last = segments_.back(); merge && last.touches(next)) {
         last.len += next.len;
         count(next.len);
       } else {

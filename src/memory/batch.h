@@ -17,6 +17,8 @@ struct Segment {
   uint64_t local;
   uint64_t remote;
   uint64_t len;  // never 0
+
+  bool touches(const Segment& next) const { return local + len == next.local && remote + len == next.remote; }
 };
 
 // Consecutive segments that share both origins. Most batches have one group.
@@ -56,6 +58,12 @@ class Batch {
   Batch(const PreparedList& local, const Indices& localIndices, const PreparedList& remote,
         const Indices& remoteIndices, bool merge);
 
+  // For a store, of a batch that was not merged: by device, then by offset. With `countMerged`, neighbours
+  // count as one descriptor all the same.
+  void sortByRemote(bool countMerged);
+  // Where in the lists a segment's descriptor stood, in a batch that was not merged.
+  size_t positionOf(size_t segment) const;
+
   void reserve(size_t segments);
   // A group needs at least one segment.
   void beginGroup(const Origin& local, const Origin& remote) {
@@ -71,7 +79,10 @@ class Batch {
   std::span<const Group> groups() const { return groups_; }
   const Segment& firstOf(size_t group) const { return segments_[group == 0 ? 0 : groups_[group - 1].end]; }
   uint64_t bytes() const { return bytes_; }
-  size_t descriptorCount() const { return segments_.size() + emptyDescriptors_; }
+  size_t listedCount() const { return listed_; }
+  size_t descriptorCount() const {
+    return segments_.size() - mergeable_ + emptyAfter_.size();
+  }  // after merging
   uint64_t meanBlockBytes() const { return bytes_ / std::max<size_t>(segments_.size(), 1); }
 
   uint64_t oldestStamp(Side side) const;
@@ -106,7 +117,10 @@ class Batch {
   std::vector<Segment> segments_;
   std::vector<Group> groups_;
   uint64_t bytes_ = 0;
-  size_t emptyDescriptors_ = 0;
+  size_t listed_ = 0;
+  size_t mergeable_ = 0;
+  std::vector<uint32_t> emptyAfter_;  // for each descriptor of no bytes, how many segments came before it
+  std::vector<uint32_t> listedAs_;    // each segment's number before sorting; empty if none has moved
 };
 
 }  // namespace sluice

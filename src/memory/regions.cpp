@@ -50,20 +50,20 @@ std::optional<Located> RegionMap::locate(const Range& range) const {
 }
 
 void OwnRegions::add(std::span<const nixlBlobDesc> ranges) {
-  requireMapped(ranges);
+  if (of_ == Of::Memory) requireMapped(ranges);
   const std::lock_guard lock(mutex_);
   ++version_;
   for (const Range& range : ranges) {
     Region& region = index_[range];
     if (region.registrations++ > 0) continue;
     region.stamp = version_;
-    region.keptAlive = Allocation::containing(range.addr, range.len);
+    if (of_ == Of::Memory) region.keptAlive = Allocation::containing(range.addr, range.len);
     region.allocation = region.keptAlive ? region.keptAlive->id() : 0;
   }
 }
 
-void OwnRegions::remove(std::span<const nixlBlobDesc> ranges) {
-  std::vector<std::shared_ptr<Allocation>> released;  // freed after the lock, as that can take long
+std::vector<std::shared_ptr<Allocation>> OwnRegions::remove(std::span<const nixlBlobDesc> ranges) {
+  std::vector<std::shared_ptr<Allocation>> released;
   const std::lock_guard lock(mutex_);
   for (size_t i = 0; i < ranges.size(); ++i) {
     const Region* region = index_.exact(ranges[i]);
@@ -81,6 +81,7 @@ void OwnRegions::remove(std::span<const nixlBlobDesc> ranges) {
     index_.erase(range);
     lastRemoval_ = std::max(lastRemoval(), version_);
   }
+  return released;
 }
 
 void OwnRegions::close() {

@@ -63,9 +63,13 @@ class RegionMap {
 
 class OwnRegions : public RegionMap {
  public:
+  enum class Of { Memory, Storage };
+  explicit OwnRegions(Of what = Of::Memory) : of_(what) {}
+
   // Both change all of the ranges or, if they throw, none. A range may be added more than once.
   void add(std::span<const nixlBlobDesc> ranges);
-  void remove(std::span<const nixlBlobDesc> ranges);
+  // Gives the allocations that it kept alive.
+  std::vector<std::shared_ptr<Allocation>> remove(std::span<const nixlBlobDesc> ranges);
   // Admits nothing from now on.
   void close();
 
@@ -93,6 +97,7 @@ class OwnRegions : public RegionMap {
   };
 
  private:
+  const Of of_;
   std::atomic<uint64_t> lastRemoval_{0};
 };
 

@@ -23,6 +23,7 @@ struct CopyJob {
   Outcome outcome;  // the first failure, which stops the job
   std::atomic<int> copying{0};
 
+  uint64_t requestBytes() const { return batch->bytes(); }
   uint64_t unclaimed() const { return outcome.ok() ? batch->bytes() - cursor.passed : 0; }
   Chunk claim(uint64_t maxBytes) {
     ++copying;
@@ -55,7 +56,7 @@ template <class Job>
 class JobQueue {
  public:
   void push(std::shared_ptr<Job> job) {
-    const uint64_t bytes = job->batch->bytes();
+    const uint64_t bytes = job->requestBytes();
     lanes_[(bytes > kMiB) + (bytes > 64 * kMiB)].push_back(std::move(job));
   }
 

@@ -19,8 +19,8 @@ Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view 
                                           inQuotes(owner), describe(range))};
 }
 
-Outcome copyAs(std::string_view copier, const PieceList& list, Stores stores) {
-  if (copyPieces(list.pieces(), stores)) return {};
+Outcome copyAs(std::string_view copier, std::span<const Piece> pieces, Stores stores) {
+  if (copyPieces(pieces, stores)) return {};
   return {NIXL_ERR_BACKEND, fmt::format("agent {} could not touch memory of this request: it was freed while "
                                         "still registered, or is read-only",
                                         inQuotes(copier))};

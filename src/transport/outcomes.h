@@ -15,7 +15,7 @@ Outcome stillRegistered(const Batch& batch, const Chunk& chunk, Side side, const
                         uint64_t checkedAt, std::string_view owner);
 
 // copyPieces, with a fault as the failure of the agent that copies.
-Outcome copyAs(std::string_view copier, const PieceList& list, Stores stores);
+Outcome copyAs(std::string_view copier, std::span<const Piece> pieces, Stores stores);
 
 // What the owner of a range tells whoever reaches for it too late.
 Outcome refusal(const Range& range, const OwnRegions& regions, std::string_view owner);

@@ -11,7 +11,8 @@ Outcome pack(const Host& host, const CopyJob& job, const Chunk& chunk, std::byte
     list.add(packed, pointerTo(piece.local), piece.len);
     packed += piece.len;
   });
-  return whileRegistered(host, job, chunk, [&] { return copyAs(host.identity.name, list, Stores::Cached); });
+  return whileRegistered(host, job, chunk,
+                         [&] { return copyAs(host.identity.name, list.pieces(), Stores::Cached); });
 }
 
 Outcome unpack(const Host& host, const CopyJob& job, const Chunk& chunk, const std::byte* packed) {
@@ -20,8 +21,9 @@ Outcome unpack(const Host& host, const CopyJob& job, const Chunk& chunk, const s
     list.add(pointerTo(piece.local), packed, piece.len);
     packed += piece.len;
   });
-  return whileRegistered(host, job, chunk,
-                         [&] { return copyAs(host.identity.name, list, storesFor(job.batch->bytes())); });
+  return whileRegistered(host, job, chunk, [&] {
+    return copyAs(host.identity.name, list.pieces(), storesFor(job.batch->bytes()));
+  });
 }
 
 Outcome stayedRegistered(const Host& host, const CopyJob& job) {

@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/crypto.h"
@@ -32,6 +33,7 @@ class Transfer {
  public:
   enum class Awaits : uint8_t {
     Us,
+    OurThreads,  // which need the cores
     Peer,        // the stall clock runs
     PeerCopies,  // likewise, and the peer's threads need the cores
   };
@@ -51,6 +53,8 @@ class Transfer {
   std::atomic<Awaits> awaits{Awaits::Us};
   std::atomic<uint32_t> route{0};  // its own code for the path it took, never 0
   std::weak_ptr<void> job;         // its own record
+  // Before it fails, if it knows that the other descriptors are complete: their positions.
+  std::vector<uint32_t> failedDescriptors;
 };
 
 struct Route {

@@ -4,9 +4,12 @@ import subprocess
 
 import pytest
 from peers import Node, Remote
-from servers import Etcd
+from servers import Etcd, Minio
 
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 
 
 @pytest.fixture
@@ -28,6 +31,13 @@ def etcd(tmp_path, monkeypatch):
     with Etcd(tmp_path) as server:
         monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", server.start().url)
         yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """One server for all the tests that leave it running."""
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server.start()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Agents with a pool of memory, here and in other processes."""
 
+import itertools
 import multiprocessing
 import os
 import signal
@@ -77,6 +78,47 @@ class Node:
 
     def notify(self, contact, message):
         self.agent.send_notif(self.agent.add_remote_agent(contact[0]), message)
+
+
+class Keeper:
+    """An agent with one storage back end and a pool of memory."""
+
+    def __init__(self, backend, params=None, size=POOL):
+        self.agent = nixl_agent("keeper", nixl_agent_config(backends=[]))
+        self.agent.create_backend(backend, params or {})
+        self.backend, self.kind = backend, {"POSIX": "FILE", "OBJ": "OBJ"}[backend]
+        self.pool = np.frombuffer(sluice.allocate(size), np.uint8)
+        self.pool[:POOL] = pattern(1, min(size, POOL))
+        self.agent.register_memory([(self.pool.ctypes.data, size, 0, "")], "DRAM")
+        self.devices = itertools.count(1_000_000)
+
+    def register(self, target):
+        """Of a file descriptor, a path-mode text or a key, gives the device id."""
+        device, text = (target, "") if isinstance(target, int) else (next(self.devices), target)
+        self.agent.register_memory([(0, 0, device, text)], self.kind)
+        return device
+
+    def request(self, op, *blocks):
+        """Each block is a device id, an offset there, a length and an offset in the pool."""
+        base = self.pool.ctypes.data
+        local = self.agent.get_xfer_descs([(base + here, size, 0) for _, _, size, here in blocks], "DRAM")
+        remote = self.agent.get_xfer_descs([(there, size, dev) for dev, there, size, _ in blocks], self.kind)
+        return self.agent.initialize_xfer(op, local, remote, "keeper")
+
+    def post(self, op, target, size, there=0, here=0):
+        request = self.request(op, (self.register(target), there, size, here))
+        assert self.agent.transfer(request) == "PROC"
+        return request
+
+    def wait(self, request):
+        assert self.agent.wait_xfer(request, 60) == "DONE"
+        return request
+
+    def move(self, *args, **kwargs):
+        return self.wait(self.post(*args, **kwargs))
+
+    def query(self, *names):
+        return self.agent.query_memory([(0, 0, 0, name) for name in names], self.backend, self.kind)
 
 
 def _serve(channel, cls, args, kwargs):

@@ -81,6 +81,22 @@ def test_a_second_process_decodes_from_a_moved_kv_cache():
     assert "decodes the same 16 tokens" in done.stdout
 
 
+def test_a_kv_cache_is_offloaded_and_restored(minio, tmp_path):
+    keys = {
+        "AWS_ACCESS_KEY_ID": minio.KEY,
+        "AWS_SECRET_ACCESS_KEY": minio.SECRET,
+        "AWS_ENDPOINT_URL": minio.url,
+    }
+    example = HERE.parents[1] / "examples" / "offload.py"
+    done = run(sys.executable, example, "--folder", tmp_path, "--bucket", minio.BUCKET, **keys)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [line.partition(" in ")[0] for line in done.stdout.splitlines()] == [
+        f"{backend}: {step}"
+        for backend in ("POSIX", "OBJ")
+        for step in ("stored 16 of 16 chunks", "restored 16 of 17 chunks")
+    ]
+
+
 def test_ray_actors_pass_tensors(loopback_only):
     done = run(*loopback_only, sys.executable, HERE / "ray_actors.py", RAY_USAGE_STATS_ENABLED="0")
     assert done.returncode == 0, done.stderr

@@ -97,7 +97,7 @@ def test_features_of_later_versions_say_so(near):
         lambda: agent.prep_mem_view(near.registered.trim()),
         lambda: agent.query_memory([(0, 0, 0, "key")], "UCX", "OBJ"),
         lambda: agent.register_memory([(near.base, 8, 0, "")], "VRAM"),
-        lambda: agent.create_backend("POSIX"),
+        lambda: agent.create_backend("GDS"),
     ):
         with pytest.raises(raw.nixlNotSupportedError):
             call()

@@ -53,9 +53,11 @@ std::optional<std::string> receiveFrame(int socket) {
   return receiveAll(socket, bytes.data(), size) ? std::optional(bytes) : std::nullopt;
 }
 
-void forbidCma() {
+}  // namespace
+
+void forbidCall(uint32_t number) {
   std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
                                      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
                                      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
   const sock_fprog program{filter.size(), filter.data()};
@@ -65,8 +67,6 @@ void forbidCma() {
   }
 }
 
-}  // namespace
-
 void Process::serveIfStarted(int argc, char** argv) {
   // Under Yama, test processes could otherwise read only their own children.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
@@ -74,7 +74,7 @@ void Process::serveIfStarted(int argc, char** argv) {
   if (args.size() != 8 || args[1] != kServeFlag) return;
   if (args[7] == "1" && setuid(kOtherUser) != 0) failSystem("change the user");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (args[6] == "1") forbidCma();
+  if (args[6] == "1") forbidCall(SYS_process_vm_readv);
   {
     Node node(args[2], std::stoull(args[3]), args[4] == "1", std::stoull(args[5]));
     while (const auto frame = receiveFrame(kServedSocket)) {
@@ -120,7 +120,8 @@ void Process::spawn(const NodeSpec& spec) {
 }
 
 Process::~Process() {
-  // Before it begins to exit: LeakSanitizer then stops its threads, and waits for ever if SIGCONT undoes that.
+  // Before it begins to exit: LeakSanitizer then stops its threads, and waits for ever if SIGCONT undoes
+  // that.
   thaw();
   if (socket_ >= 0) close(socket_);
   if (pid_ == 0) return;

@@ -117,6 +117,9 @@ class Process {
   Address address_;
 };
 
+// With seccomp, for the calling thread and those that it starts.
+void forbidCall(uint32_t number);
+
 // Sets an environment variable for its lifetime, or unsets it if the value is null.
 class ScopedVariable {
  public:

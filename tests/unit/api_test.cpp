@@ -84,9 +84,9 @@ TEST(Agent, BackEndsAreCreatedOnceFromTheirOwnDefaults) {
   nixl_b_params_t params;
   nixlBackendH* backend = nullptr;
   require(agent.getAvailPlugins(plugins));
-  EXPECT_THAT(plugins, ElementsAre("UCX"));
+  EXPECT_THAT(plugins, ElementsAre("UCX", "POSIX", "OBJ"));
   EXPECT_EQ(agent.getPluginParams("NONE", memories, params), NIXL_ERR_NOT_FOUND);
-  EXPECT_EQ(agent.createBackend("POSIX", {}, backend), NIXL_ERR_NOT_SUPPORTED);
+  EXPECT_EQ(agent.createBackend("GDS", {}, backend), NIXL_ERR_NOT_SUPPORTED);
   EXPECT_EQ(agent.createBackend("UCX", {{"num_workers", "many"}}, backend), NIXL_ERR_BACKEND);
   require(agent.getPluginParams("UCX", memories, params));
   params["someone_elses"] = "key";

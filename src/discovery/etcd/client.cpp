@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/crypto.h"
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace sluice::etcd {
 namespace {
@@ -12,15 +14,6 @@ namespace {
 using nlohmann::json;
 
 constexpr std::chrono::seconds kPatience = 3s;
-constexpr int kBase64 = sodium_base64_VARIANT_ORIGINAL;
-
-std::string encoded(std::string_view bytes) {
-  std::string text(sodium_base64_encoded_len(bytes.size(), kBase64), '\0');
-  sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(bytes.data()),
-                    bytes.size(), kBase64);
-  text.pop_back();
-  return text;
-}
 
 // The gateway leaves out fields that are empty or 0, and writes 64-bit numbers as strings.
 
@@ -29,7 +22,7 @@ std::string bytesIn(const json& object, const char* field) {
   std::string bytes(text.size(), '\0');
   size_t size = 0;
   if (sodium_base642bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(),
-                        text.size(), nullptr, &size, nullptr, kBase64) != 0)
+                        text.size(), nullptr, &size, nullptr, sodium_base64_VARIANT_ORIGINAL) != 0)
     fail(NIXL_ERR_MISMATCH, "it does not answer as etcd does");
   bytes.resize(size);
   return bytes;
@@ -84,19 +77,32 @@ Instant Client::deadline() const {
   return Clock::now() + kPatience * (1 << std::min<size_t>(failures_ / config_.endpoints.size(), 3));
 }
 
+std::unique_ptr<Http::Exchange> Client::send(const char* path, const json& request) {
+  constexpr size_t kMostReplyBytes = 2 * kMaxMetadataBytes;  // it comes in base64
+  auto exchange = std::make_unique<Http::Exchange>(http_, endpoint() + "/v3/" + path, kMostReplyBytes);
+  exchange->addHeader("Content-Type", "application/json");
+  exchange->addHeader("Expect", "");
+  // A member that has lost its cluster must fail us, not keep us waiting.
+  exchange->addHeader("Grpc-Metadata-hasleader", "true");
+  exchange->addHeader("Authorization", token_);
+  exchange->trustOnly(config_.caFile);
+  if (!config_.certFile.empty()) exchange->set(CURLOPT_SSLCERT, config_.certFile.c_str());
+  if (!config_.keyFile.empty()) exchange->set(CURLOPT_SSLKEY, config_.keyFile.c_str());
+  exchange->post(request.dump(-1, ' ', false, json::error_handler_t::replace));
+  exchange->start();
+  return exchange;
+}
+
 json Client::post(const char* path, const json& request) {
-  Http::Exchange exchange(http_, endpoint() + "/v3/" + path,
-                          request.dump(-1, ' ', false, json::error_handler_t::replace), token_);
-  await([&] { return exchange.ended(); }, deadline());
-  return resultOf(exchange.reply, exchange.status());
+  const auto exchange = send(path, request);
+  await([&] { return exchange->ended(); }, deadline());
+  return resultOf(exchange->reply, exchange->status());
 }
 
 void Client::logIn() {
   if (config_.user.empty() || !token_.empty()) return;
   token_ =
       post("auth/authenticate", {{"name", config_.user}, {"password", config_.password}}).value("token", "");
-  if (token_.find_first_of("\r\n") != std::string::npos)
-    fail(NIXL_ERR_MISMATCH, "it does not answer as etcd does");
 }
 
 json Client::call(const char* path, const json& request) {
@@ -137,7 +143,7 @@ void Client::put(std::span<const Entry> entries, Lease lease) {
   for (const Entry& entry : entries) {
     operations.push_back(
         {{"request_put",
-          {{"key", encoded(entry.key)}, {"value", encoded(entry.value)}, {"lease", std::to_string(lease)}}}});
+          {{"key", base64(entry.key)}, {"value", base64(entry.value)}, {"lease", std::to_string(lease)}}}});
   }
   call("kv/txn", {{"success", std::move(operations)}});
 }
@@ -147,7 +153,7 @@ std::vector<Entry> Client::get(std::span<const std::string> keys) {
   for (size_t first = 0; first < keys.size(); first += kMostKeysAtOnce) {
     json operations = json::array();
     for (const std::string& key : keys.subspan(first, std::min(kMostKeysAtOnce, keys.size() - first)))
-      operations.push_back({{"request_range", {{"key", encoded(key)}}}});
+      operations.push_back({{"request_range", {{"key", base64(key)}}}});
     const json reply = call("kv/txn", {{"success", std::move(operations)}});
     for (const json& response : listIn(reply, "responses")) {
       for (const json& pair : listIn(response.at("response_range"), "kvs")) entries.push_back(entryOf(pair));
@@ -159,9 +165,9 @@ std::vector<Entry> Client::get(std::span<const std::string> keys) {
 // From now and not from a revision, so compaction takes nothing that it needs.
 void Client::watch(const std::string& first, const std::string& end) {
   logIn();
-  json range{{"key", encoded(first)}, {"range_end", encoded(end)}, {"filters", json::array({"NODELETE"})}};
+  json range{{"key", base64(first)}, {"range_end", base64(end)}, {"filters", json::array({"NODELETE"})}};
   watchRead_ = 0;
-  watch_.emplace(http_, endpoint() + "/v3/watch", json{{"create_request", std::move(range)}}.dump(), token_);
+  watch_ = send("watch", {{"create_request", std::move(range)}});
   await([&] { return nextWatchResult().has_value(); }, deadline());
 }
 

@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "discovery/etcd/http.h"
+#include "discovery/etcd/config.h"
+#include "http/http.h"
 
 namespace sluice::etcd {
 
@@ -48,7 +49,7 @@ class Client {
 
   // Returns once every later put in this range of keys will show in takePuts(). There is one watch at a time.
   void watch(const std::string& first, const std::string& end);
-  bool watching() const { return watch_.has_value(); }
+  bool watching() const { return watch_ != nullptr; }
   // Does not block.
   std::vector<Entry> takePuts();
 
@@ -58,6 +59,7 @@ class Client {
  private:
   nlohmann::json call(const char* path, const nlohmann::json& request);
   nlohmann::json post(const char* path, const nlohmann::json& request);
+  std::unique_ptr<Http::Exchange> send(const char* path, const nlohmann::json& request);
   void logIn();
   Instant deadline() const;
   template <class Condition>
@@ -66,14 +68,14 @@ class Client {
 
   const Config config_;
   const std::atomic<bool>& stopping_;
-  Http http_{config_};
+  Http http_;
   size_t current_ = 0;
   size_t failures_ = 0;
   Lease kept_ = 0;
   Duration renewEvery_{};
   Instant renewAt_;
   std::string token_;
-  std::optional<Http::Exchange> watch_;
+  std::unique_ptr<Http::Exchange> watch_;
   size_t watchRead_ = 0;  // bytes of its reply
 };
 

@@ -1,42 +1,29 @@
 #include "discovery/etcd/config.h"
 
-#include <curl/curl.h>
 #include <unistd.h>
 
 #include <memory>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "http/http.h"
 
 namespace sluice::etcd {
 namespace {
-
-std::string partOf(CURLU* url, CURLUPart which) {
-  char* text = nullptr;
-  curl_url_get(url, which, &text, 0);
-  std::string part = text ? text : "";
-  curl_free(text);
-  return part;
-}
 
 std::string parseEndpoint(const std::string& word, bool tls, const char* source) {
   if (word.find('@') != std::string::npos)
     fail(NIXL_ERR_INVALID_PARAM, "{} holds a user name: use SLUICE_ETCD_USER and SLUICE_ETCD_PASSWORD",
          source);
-  const std::string whole =
-      word.find("://") == std::string::npos ? (tls ? "https://" : "http://") + word : word;
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
-  const bool parsed = curl_url_set(url.get(), CURLUPART_URL, whole.c_str(), 0) == CURLUE_OK;
-  const std::string scheme = partOf(url.get(), CURLUPART_SCHEME);
-  if (!parsed || (scheme != "http" && scheme != "https") || partOf(url.get(), CURLUPART_PATH) != "/") {
+  const auto url = Url::parse(word, tls ? "https" : "http");
+  if (!url || !url->path.empty()) {
     fail(NIXL_ERR_INVALID_PARAM, "{} names {}: use host:port, with http:// or https:// if you like", source,
          inQuotes(word));
   }
-  if (tls && scheme == "http")
+  if (tls && url->scheme == "http")
     fail(NIXL_ERR_INVALID_PARAM, "{} names {} though a TLS file is set: use https://", source,
          inQuotes(word));
-  const std::string port = partOf(url.get(), CURLUPART_PORT);
-  return fmt::format("{}://{}:{}", scheme, partOf(url.get(), CURLUPART_HOST), port.empty() ? "2379" : port);
+  return fmt::format("{}://{}:{}", url->scheme, url->host, url->port.empty() ? "2379" : url->port);
 }
 
 }  // namespace

@@ -21,10 +21,6 @@ Nonce nonceOf(uint64_t number) {
   return nonce;
 }
 
-const unsigned char* raw(std::string_view bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
-
 }  // namespace
 
 Cipher::Cipher() {

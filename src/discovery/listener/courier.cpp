@@ -40,7 +40,9 @@ void Courier::add(Errand errand) {
 }
 
 void Courier::dropFetchesOf(const std::string& name) {
-  const auto fetches = [&](const Errand& each) { return each.fetchedName == name; };
+  const auto fetches = [&](const Errand& each) {
+    return each.kind == Kind::Fetch && each.fetchedName == name;
+  };
   errands_.erase(std::remove_if(errands_.begin() + (asked_ ? 1 : 0), errands_.end(), fetches),
                  errands_.end());
 }

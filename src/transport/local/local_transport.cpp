@@ -117,7 +117,7 @@ class LocalTransport final : public Transport {
     batch.forEachPiece(chunk, [&list, to = to.address, from = from.address](const Segment& piece, size_t) {
       if (piece.local != piece.remote) list.add(pointerTo(piece.*to), pointerTo(piece.*from), piece.len);
     });
-    return copyAs(host_.identity.name, list, storesFor(batch.bytes()));
+    return copyAs(host_.identity.name, list.pieces(), storesFor(batch.bytes()));
   }
 
   // Unlocks, and finishes the job if it is over.

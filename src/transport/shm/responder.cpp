@@ -103,7 +103,7 @@ void Responder::serveInline(const RequestHead& head, Reader& payload) {
     writing ? list.add(ours, sent + at, segment.len) : list.add(&fetched[at], ours, segment.len);
     at += segment.len;
   }
-  const Outcome copied = copyAs(host_.identity.name, list, Stores::Cached);
+  const Outcome copied = copyAs(host_.identity.name, list.pieces(), Stores::Cached);
   if (!copied.ok()) return reply(head.id, copied);
   post(MessageType::Result, bytesOf(ResultHead{head.id, 0, NIXL_SUCCESS, 0}),
        {reinterpret_cast<char*>(fetched.data()), writing ? 0 : bytes});

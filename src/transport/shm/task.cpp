@@ -24,7 +24,7 @@ Outcome Task::pull(const Host& host, const PeerProcess& peer) {
     list.add(pointerTo(piece.local), from, piece.len);
   });
   if (pathRefused) return {NIXL_ERR_BACKEND, "a block lies outside the peer's shared memory"};
-  if (!sources.empty()) return copyAs(host.identity.name, list, storesFor(job->batch->bytes()));
+  if (!sources.empty()) return copyAs(host.identity.name, list.pieces(), storesFor(job->batch->bytes()));
 
   const int code = peer.read(list.pieces());
   if (code == 0) return {};

@@ -1,5 +1,7 @@
 #include "transport/tcp/tcp_transport.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/log.h"
@@ -91,14 +93,13 @@ class TcpTransport final : public Transport {
         server_(board_, interfaces_, std::move(listener.fd)) {}
 
   [[noreturn]] void failNoWay(std::string_view peer, const Address& address) const {
-    std::string listed;
-    for (const Address::Entry& entry : address.entries)
-      listed += (listed.empty() ? "" : ", ") + entry.ip.text();
+    std::vector<std::string> listed;
+    for (const Address::Entry& entry : address.entries) listed.push_back(entry.ip.text());
     fail(
         NIXL_ERR_NOT_SUPPORTED,
         "agent {} has no address that this host can dial (it has {}): bring up an interface that both share, "
         "check UCX_NET_DEVICES on both ends, and get its metadata again",
-        inQuotes(peer), listed.empty() ? "none" : listed);
+        inQuotes(peer), listed.empty() ? "none" : fmt::format("{}", fmt::join(listed, ", ")));
   }
 
   const std::string scope_ = networkScope();

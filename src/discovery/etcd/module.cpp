@@ -1,5 +1,7 @@
 // The module's entry: etcd as a metadata store.
 
+#include <fmt/format.h>
+
 #include "base/text.h"
 #include "discovery/etcd/follower.h"
 #include "discovery/etcd/publisher.h"
@@ -7,12 +9,6 @@
 
 namespace sluice::etcd {
 namespace {
-
-std::string listOf(const std::vector<std::string>& endpoints) {
-  std::string list;
-  for (const std::string& endpoint : endpoints) list += (list.empty() ? "" : ", ") + endpoint;
-  return list;
-}
 
 class EtcdService final : public Service {
  public:
@@ -23,7 +19,7 @@ class EtcdService final : public Service {
         client_(Config::read(context.settings, context.settings.text("NIXL_ETCD_ENDPOINTS").value_or(""),
                              "NIXL_ETCD_ENDPOINTS"),
                 context.stopping),
-        retry_("etcd at " + listOf(client_.endpoints()), 1s, 500ms) {}
+        retry_("etcd at " + fmt::format("{}", fmt::join(client_.endpoints(), ", ")), 1s, 500ms) {}
 
   void publish(const Endpoint& /*to*/, const std::string& label, std::string blob) override {
     publisher_.publish(label, std::move(blob));
@@ -107,6 +103,5 @@ class EtcdService final : public Service {
 extern "C" [[gnu::visibility("default")]] sluice::Service* sluiceCreateService(
     const sluice::ServiceContext& context) {
   sluice::configureLog();  // the module has a copy of its own
-  [[maybe_unused]] static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   return new sluice::etcd::EtcdService(context);
 }

@@ -1,0 +1,168 @@
+#include "http/http.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace sluice {
+namespace {
+
+using Sockets = std::map<curl_socket_t, Fd>;
+
+curl_socket_t openSocket(void* sockets, curlsocktype /*purpose*/, curl_sockaddr* address) {
+  Fd fd =
+      Fd::from([&] { return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol); });
+  const curl_socket_t number = fd.get();
+  if (fd) (*static_cast<Sockets*>(sockets))[number] = std::move(fd);
+  return number;
+}
+
+int closeSocket(void* sockets, curl_socket_t number) {
+  static_cast<Sockets*>(sockets)->erase(number);
+  return 0;
+}
+
+size_t append(char* bytes, size_t /*one*/, size_t count, void* exchange) {
+  return static_cast<Http::Exchange*>(exchange)->keep({bytes, count}) ? count : 0;
+}
+
+std::string partOf(CURLU* url, CURLUPart which) {
+  char* text = nullptr;
+  curl_url_get(url, which, &text, 0);
+  std::string part = text ? text : "";
+  curl_free(text);
+  return part;
+}
+
+}  // namespace
+
+std::optional<Url> Url::parse(const std::string& text, const std::string& usualScheme) {
+  if (text.find_first_of("@?#") != std::string::npos) return std::nullopt;
+  const std::string whole = text.find("://") == std::string::npos ? usualScheme + "://" + text : text;
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, whole.c_str(), 0) != CURLUE_OK) return std::nullopt;
+  Url url{partOf(parsed.get(), CURLUPART_SCHEME), partOf(parsed.get(), CURLUPART_HOST),
+          partOf(parsed.get(), CURLUPART_PORT), partOf(parsed.get(), CURLUPART_PATH)};
+  if (url.path.ends_with('/')) url.path.pop_back();
+  return url.scheme == "http" || url.scheme == "https" ? std::optional(url) : std::nullopt;
+}
+
+std::string urlEncoded(std::string_view text) {
+  if (text.empty()) return {};  // to libcurl a length of 0 means that it should count
+  const std::unique_ptr<char, void (*)(void*)> encoded(
+      curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
+  if (!encoded) throw std::bad_alloc();
+  return encoded.get();
+}
+
+Http::Http() {
+  [[maybe_unused]] static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  multi_.reset(curl_multi_init());
+  if (!multi_) failSystem("start libcurl");
+  curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, 256L);  // or it closes those that idle for a moment
+}
+
+Http::Exchange::Exchange(Http& http, const std::string& url, size_t mostReplyBytes)
+    : http_(http), mostReplyBytes_(mostReplyBytes) {
+  if (!easy_) failSystem("start libcurl");
+  set(CURLOPT_URL, url.c_str());
+  set(CURLOPT_PROTOCOLS_STR, "http,https");
+  set(CURLOPT_WRITEFUNCTION, append);
+  set(CURLOPT_WRITEDATA, this);
+  set(CURLOPT_OPENSOCKETFUNCTION, openSocket);
+  set(CURLOPT_OPENSOCKETDATA, &http.sockets_);
+  set(CURLOPT_CLOSESOCKETFUNCTION, closeSocket);
+  set(CURLOPT_CLOSESOCKETDATA, &http.sockets_);
+  set(CURLOPT_ERRORBUFFER, error_.data());
+  set(CURLOPT_PRIVATE, this);
+  set(CURLOPT_PROXY, "");  // requests hold keys, and a host's web proxy is not meant for them
+  set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+  set(CURLOPT_NOSIGNAL, 1L);
+  set(CURLOPT_QUICK_EXIT, 1L);  // or ending would wait for a name server
+}
+
+Http::Exchange::~Exchange() {
+  curl_multi_remove_handle(http_.multi_.get(), easy_.get());
+}
+
+bool Http::Exchange::keep(std::string_view bytes) {
+  if (reply.size() + bytes.size() > mostReplyBytes_) return false;
+  reply += bytes;
+  return true;
+}
+
+// With an empty value, libcurl sends no such header.
+void Http::Exchange::addHeader(std::string_view name, std::string_view value) {
+  if (value.find_first_of("\r\n") != std::string::npos)
+    fail(NIXL_ERR_MISMATCH, "the value for the header {} has a line break", name);
+  const std::string line = fmt::format("{}:{}{}", name, value.empty() ? "" : " ", value);
+  headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+}
+
+void Http::Exchange::post(std::string body) {
+  body_ = std::move(body);
+  set(CURLOPT_POSTFIELDS, body_.data());
+  set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body_.size()));
+}
+
+void Http::Exchange::trustOnly(const std::string& caFile) {
+  if (caFile.empty()) return;
+  set(CURLOPT_CAINFO, caFile.c_str());
+  set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+}
+
+void Http::Exchange::start() {
+  set(CURLOPT_HTTPHEADER, headers_.get());
+  curl_multi_add_handle(http_.multi_.get(), easy_.get());
+}
+
+std::string Http::Exchange::failure() const {
+  return error_[0] ? error_.data() : curl_easy_strerror(result_.value_or(CURLE_OK));
+}
+
+bool Http::Exchange::ended() const {
+  if (result_ && *result_ != CURLE_OK) fail(NIXL_ERR_REMOTE_DISCONNECT, "{}", failure());
+  return result_.has_value();
+}
+
+uint64_t Http::Exchange::bytesMoved() const {
+  curl_off_t up = 0;
+  curl_off_t down = 0;
+  curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_UPLOAD_T, &up);
+  curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_DOWNLOAD_T, &down);
+  return up + down;
+}
+
+std::string Http::Exchange::header(const char* name) const {
+  curl_header* found = nullptr;
+  return curl_easy_header(easy_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value : "";
+}
+
+long Http::Exchange::status() const {
+  long code = 0;
+  curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &code);
+  return code;
+}
+
+void Http::pump() {
+  int count = 0;
+  curl_multi_perform(multi_.get(), &count);
+  while (const CURLMsg* message = curl_multi_info_read(multi_.get(), &count)) {
+    Exchange* exchange = nullptr;
+    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
+    exchange->result_ = message->data.result;
+  }
+}
+
+void Http::sleepUntil(Instant due) {
+  const Instant now = Clock::now();
+  const auto left =
+      std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Instant>(due, now, now + 1h) - now);
+  curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(left.count()), nullptr);
+}
+
+void Http::wake() {
+  curl_multi_wakeup(multi_.get());
+}
+
+}  // namespace sluice

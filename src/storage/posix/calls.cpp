@@ -1,0 +1,139 @@
+#include "storage/posix/calls.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "memory/pages.h"
+
+namespace sluice::storage::posix {
+namespace {
+
+constexpr uint64_t kBounceBytes = 256 * kKiB;
+
+// Gives the bytes moved, or a negated errno.
+ssize_t call(const Work& work, std::span<const iovec> vectors, uint64_t offset, int flags = 0) {
+  // Not through libc, whose cancellation point costs a few percent of a cached page.
+  const long number = work.job->op == NIXL_READ ? SYS_preadv2 : SYS_pwritev2;
+  for (;;) {
+    const ssize_t moved = syscall(number, work.file.fd(), vectors.data(), vectors.size(), offset, 0L, flags);
+    if (moved >= 0 || errno != EINTR) return moved >= 0 ? moved : -errno;
+  }
+}
+
+ssize_t call(const Work& work, const Slice& run, int flags = 0) {
+  std::array<iovec, IOV_MAX> vectors;
+  return call(work, {vectors.data(), describeMemory(run, vectors.data())}, run.offset(), flags);
+}
+
+// For a call that gave `result` and moved nothing.
+std::string causeOf(nixl_xfer_op_t op, ssize_t result) {
+  const std::string text = errnoText(static_cast<int>(-result));
+  switch (-result) {
+    case 0:
+      return op == NIXL_READ ? "the file ends before that" : "the file takes no more bytes";
+    case EBADF:
+      return fmt::format("{}: it was closed, or is not open for {}", text,
+                         op == NIXL_READ ? "reading" : "writing");
+    case EFAULT:
+      return "the memory was freed while still registered, is read-only, or belongs to a device";
+    case EFBIG:
+      return text + ": see `ulimit -f` and the limit of its file system";
+    default:
+      return text;
+  }
+}
+
+void failRest(const Work& work, const Slice& rest, std::string_view cause) {
+  work.job->failed(rest.segments(), fmt::format("cannot {} {} bytes at offset {} of {}: {}",
+                                                work.job->op == NIXL_READ ? "read" : "write", rest.bytes(),
+                                                rest.offset(), work.file.name(), cause));
+}
+
+// Direct I/O that the kernel refused goes through an aligned buffer.
+void bounce(const Work& work, Slice run) {
+  Job& job = *work.job;
+  const File::Alignment alignment = work.file.directAlignment();
+  const uint64_t block = alignment.offset;
+  // Writing part of a block means rewriting its other bytes, which may be somebody else's.
+  if (job.op == NIXL_WRITE && (run.offset() % block != 0 || run.bytes() % block != 0)) {
+    return failRest(
+        work, run,
+        fmt::format("O_DIRECT needs a write's offset and length aligned to {} bytes: pad it, or open "
+                    "the file without O_DIRECT",
+                    block));
+  }
+  const uint64_t room = std::max(kBounceBytes / block, uint64_t{1}) * block;
+  const std::unique_ptr<void, void (*)(void*)> buffer(
+      std::aligned_alloc(std::max(alignment.memory, pageSize()), room), std::free);
+  if (!buffer) return failRest(work, run, errnoText(ENOMEM));
+  auto* bytes = static_cast<std::byte*>(buffer.get());
+
+  while (!run.empty() && !job.stopped()) {
+    const uint64_t lead = run.offset() % block;
+    const Slice step = Slice(run).take(room - lead);
+    Outcome copied = job.op == NIXL_WRITE ? step.gather(job, bytes) : Outcome{};
+    if (!copied.ok()) return failRest(work, run, copied.cause);
+    const iovec vector{bytes, (lead + step.bytes() + block - 1) / block * block};
+    const ssize_t result = call(work, {&vector, 1}, run.offset() - lead);
+    if (result <= static_cast<ssize_t>(lead))
+      return failRest(work, run, causeOf(job.op, std::min<ssize_t>(result, 0)));
+
+    const Slice before = run;
+    const Slice done = run.take(std::min(result - lead, step.bytes()));
+    if (job.op == NIXL_READ) copied = done.scatter(job, bytes + lead);
+    if (!copied.ok()) return failRest(work, before, copied.cause);
+    job.moved(done.bytes());
+  }
+}
+
+}  // namespace
+
+size_t describeMemory(const Slice& run, iovec* vectors) {
+  size_t count = 0;
+  run.forEachPiece([&](uint64_t address, uint64_t len) {
+    if (count > 0 && addressOf(vectors[count - 1].iov_base) + vectors[count - 1].iov_len == address) {
+      vectors[count - 1].iov_len += len;
+    } else {
+      vectors[count++] = {pointerTo(address), len};
+    }
+  });
+  return count;
+}
+
+Slice readCached(const Work& work, Slice slice) {
+  const Job::Access access(*work.job);
+  if (!access) return {};
+  const uint64_t asked = slice.bytes();
+  for (Slice ahead = slice; !ahead.empty(); slice = ahead) {
+    const Slice run = takeRun(ahead, asked);
+    if (call(work, run, RWF_NOWAIT) != static_cast<ssize_t>(run.bytes())) break;
+  }
+  work.job->moved(asked - slice.bytes());
+  return slice;
+}
+
+void moveRun(const Work& work, Slice run) {
+  Job& job = *work.job;
+  const Job::Access access(job);
+  if (!access) return;
+  if (job.op == NIXL_WRITE && (work.flags & O_APPEND))
+    return failRest(work, run, "it is open with O_APPEND, which ignores offsets");
+  while (!run.empty()) {
+    const ssize_t result = call(work, run);
+    if (result == -EINVAL && (work.flags & O_DIRECT)) return bounce(work, run);
+    if (result <= 0) return failRest(work, run, causeOf(job.op, result));
+    job.moved(run.take(result).bytes());
+  }
+}
+
+void syncFile(const Work& work) {
+  const Job::Access access(*work.job);
+  if (const int code = access ? work.file.sync() : 0)
+    work.job->failed(work.share.segments,
+                     fmt::format("cannot sync {}: {}", work.file.name(), errnoText(code)));
+}
+
+}  // namespace sluice::storage::posix
