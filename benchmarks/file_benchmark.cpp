@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/cpus.h"
+#include "base/error.h"
 #include "cases.h"
 
 namespace sluice::test {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace sluice {
 namespace {
@@ -60,6 +61,21 @@ Http::Http() {
   multi_.reset(curl_multi_init());
   if (!multi_) failSystem("start libcurl");
   curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, 256L);  // or it closes those that idle for a moment
+  curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETDATA, this);
+  curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETFUNCTION,
+                    +[](CURL* /*easy*/, curl_socket_t socket, int what, void* self, void* known) {
+                      try {
+                        static_cast<Http*>(self)->watch(socket, what, known != nullptr);
+                      } catch (const std::exception& failure) {  // its exchange then stalls
+                        log(Level::Warn, "{}", failure.what());
+                      }
+                      return 0;
+                    });
+  curl_multi_setopt(multi_.get(), CURLMOPT_TIMERDATA, &timerDue_);
+  curl_multi_setopt(multi_.get(), CURLMOPT_TIMERFUNCTION, +[](CURLM* /*multi*/, long milliseconds, void* due) {
+    *static_cast<Instant*>(due) = milliseconds < 0 ? Instant::max() : Clock::now() + milliseconds * 1ms;
+    return 0;
+  });
 }
 
 Http::Exchange::Exchange(Http& http, const std::string& url, size_t mostReplyBytes)
@@ -144,9 +160,18 @@ long Http::Exchange::status() const {
   return code;
 }
 
-void Http::pump() {
+void Http::watch(curl_socket_t socket, int what, bool known) {
+  if (what == CURL_POLL_REMOVE) return reactor_.unwatch(socket);
+  const Reactor::Interest interest =
+      (what & CURL_POLL_IN ? Reactor::kReadable : 0) | (what & CURL_POLL_OUT ? Reactor::kWritable : 0);
+  if (known) return reactor_.change(socket, interest);
+  reactor_.watch(socket, [this, socket] { act(socket); }, interest);
+  curl_multi_assign(multi_.get(), socket, this);
+}
+
+void Http::act(curl_socket_t socket) {
   int count = 0;
-  curl_multi_perform(multi_.get(), &count);
+  curl_multi_socket_action(multi_.get(), socket, 0, &count);
   while (const CURLMsg* message = curl_multi_info_read(multi_.get(), &count)) {
     Exchange* exchange = nullptr;
     curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
@@ -154,15 +179,16 @@ void Http::pump() {
   }
 }
 
-void Http::sleepUntil(Instant due) {
-  const Instant now = Clock::now();
-  const auto left =
-      std::chrono::ceil<std::chrono::milliseconds>(std::clamp<Instant>(due, now, now + 1h) - now);
-  curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(left.count()), nullptr);
+void Http::pump() {
+  if (Clock::now() >= timerDue_) {
+    timerDue_ = Instant::max();
+    act(CURL_SOCKET_TIMEOUT);
+  }
+  reactor_.dispatch(0s);
 }
 
-void Http::wake() {
-  curl_multi_wakeup(multi_.get());
+void Http::sleepUntil(Instant due) {
+  reactor_.dispatchUntil(std::min(due, timerDue_));
 }
 
 }  // namespace sluice

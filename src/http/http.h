@@ -10,7 +10,7 @@
 #include <string>
 
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/reactor.h"
 
 namespace sluice {
 
@@ -60,12 +60,20 @@ class Http {
   };
 
   Http();
+  Http(const Http&) = delete;
+  Http& operator=(const Http&) = delete;
 
   void pump();
   void sleepUntil(Instant due);
-  void wake();  // from any thread
+  void wake() { reactor_.wake(); }  // from any thread
 
  private:
+  void watch(curl_socket_t socket, int what, bool known);
+  void act(curl_socket_t socket);
+
+  // libcurl's own loop visits every exchange on each turn.
+  Reactor reactor_;
+  Instant timerDue_ = Instant::max();
   std::map<curl_socket_t, Fd> sockets_;  // so that neither a forked nor a started child keeps them
   std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{nullptr, curl_multi_cleanup};
 };

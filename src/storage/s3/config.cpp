@@ -56,7 +56,6 @@ std::string awsHost(std::string_view service, const std::string& region) {
 }
 
 Config Config::read(const Context& context, const Profiles::Profile& profile) {
-  constexpr unsigned kUsualConnections = 64;
   constexpr unsigned kMostThreads = 16;
   const Params& params = context.params;
   const Lookup lookUp(context, profile);
@@ -74,7 +73,7 @@ Config Config::read(const Context& context, const Profiles::Profile& profile) {
   const auto orElse = [](uint64_t given, unsigned usual) {
     return given != 0 ? static_cast<unsigned>(given) : usual;
   };
-  config.connections = orElse(params.count("max_connections", 1024), kUsualConnections);
+  config.connections = orElse(params.count("max_connections", 1024), context.crew.size() < 4 ? 32 : 64);
   config.threads = std::clamp(orElse(params.count("num_threads", UINT32_MAX), context.crew.size() / 2), 1U,
                               std::min(config.connections, kMostThreads));
   config.attempts = context.settings.count("AWS_MAX_ATTEMPTS", 1, 1'000'000);
