@@ -96,7 +96,7 @@ void fileRegistration(benchmark::State& state, nixl_mem_t type, const char* text
 void pages(Case* each) {
   each->Apply(timed)->ArgNames({"bytes", "count"});
   for (const auto& [bytes, count] :
-       {std::pair(4096, 1), {1001, 16384}, {4096, 8192}, {32768, 2048}, {1 << 20, 128}, {1 << 28, 1}}) {
+       {std::pair(1001, 16384), {4096, 8192}, {32768, 2048}, {1 << 20, 128}, {1 << 28, 1}}) {
     each->Args({bytes, count});
   }
 }

@@ -83,14 +83,13 @@ def disk(folder: Path, rounds: int) -> None:
     print(f"{'GB/s':28}{'Sluice':>8}{'fio':>8}  at its best")
     for block, count in ((4096, 8192), (32768, 2048), (1 << 20, 128)):
         for op in ("READ", "WRITE"):
-            runs = [
-                partial(with_sluice, op, block, count),
-                *(partial(fio, path, op, block, *each) for each in settings),
-            ]
-            ours, *theirs = np.median([[run() for run in runs] for _ in range(rounds)], axis=0)
-            print(
-                f"{f'{op} {count} x {block} B':28}{ours:8.2f}{max(theirs):8.2f}  {settings[np.argmax(theirs)]}"
-            )
+            # Chosen first and then timed afresh, since the best of several noisy figures is mostly noise.
+            trials = [[fio(path, op, block, *each) for each in settings] for _ in range(2)]
+            best = settings[np.argmax(np.sum(trials, axis=0))]
+            turns = [(with_sluice(op, block, count), fio(path, op, block, *best)) for _ in range(3 * rounds)]
+            ours, theirs = np.median(turns, axis=0)
+            case = f"{op} {count} x {block} B"
+            print(f"{case:28}{ours:8.2f}{theirs:8.2f}  {best}")
 
 
 @contextlib.contextmanager
@@ -153,7 +152,7 @@ def s3(folder: Path, rounds: int) -> None:
             )
 
             def one(at: int) -> Any:
-                where = {"Bucket": BUCKET, "Key": keys[at // size]}
+                where: dict[str, Any] = {"Bucket": BUCKET, "Key": keys[at // size]}
                 if op == "READ":
                     reply = client.get_object(**where, Range=f"bytes={at % size}-{at % size + step - 1}")
                     pool[at : at + step] = reply["Body"].read()
@@ -199,10 +198,8 @@ def s3(folder: Path, rounds: int) -> None:
                         statistics.median(each) / (size * len(keys) / 1e9)
                         for each in zip(*figures, strict=True)
                     )
-                    print(
-                        f"{f'{op} {len(keys)} x {size} B':28}{name:20}{1 / wall:8.2f}{ours:8.2f}{theirs:8.2f}",
-                        flush=True,
-                    )
+                    case = f"{op} {len(keys)} x {size} B"
+                    print(f"{case:28}{name:20}{1 / wall:8.2f}{ours:8.2f}{theirs:8.2f}", flush=True)
         assert keeper.pool.view(np.uint64).sum() == digest
 
 

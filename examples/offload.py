@@ -3,7 +3,7 @@
     python offload.py --folder /mnt/nvme
     AWS_ENDPOINT_URL=http://localhost:9000 python offload.py --bucket cache
 
-For S3 it takes the keys from wherever AWS's tools do. It leaves its chunks behind, so a second run finds them.
+For S3 it takes the keys from wherever AWS's tools do. Its chunks stay, so a second run finds them.
 """
 
 import argparse
@@ -49,10 +49,10 @@ class Tier:
         # A chunk that is missing, or was cut short, is a cache miss and spoils none of the others.
         with contextlib.suppress(*([nixlBackendError] if op == "READ" else [])):
             agent.wait_xfer(request)
-        whole = np.reshape(agent.get_completed_descs(request), (len(chunks), -1)).all(axis=1)
+        completed = np.reshape(agent.get_completed_descs(request), (len(chunks), -1))
         agent.release_xfer_handle(request)
         agent.deregister_memory(registered)
-        return [name for name, arrived in zip(chunks, whole, strict=True) if arrived]
+        return [name for name, pages in zip(chunks, completed, strict=True) if pages.all()]
 
 
 def round_trip(tier: Tier, cache: NDArray[np.uint8]) -> None:
@@ -67,9 +67,8 @@ def round_trip(tier: Tier, cache: NDArray[np.uint8]) -> None:
 
     began = time.perf_counter()
     restored = tier.move("READ", new)
-    print(
-        f"{tier.backend}: restored {len(restored)} of {len(new)} chunks in {time.perf_counter() - began:.3f} s"
-    )
+    seconds = time.perf_counter() - began
+    print(f"{tier.backend}: restored {len(restored)} of {len(new)} chunks in {seconds:.3f} s")
     for name in restored:
         assert (cache[new[name]] == cache[old[name]]).all()
         cache[new[name]] = 0

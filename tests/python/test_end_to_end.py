@@ -103,8 +103,10 @@ def test_ray_actors_pass_tensors(loopback_only):
     assert "12 objects arrived through sluice._api" in done.stdout
 
 
-def test_the_guides_first_example_runs():
-    guide = (HERE.parents[1] / "docs" / "guide.md").read_text()
+@pytest.mark.parametrize("page", ["guide.md", "storage.md"])
+def test_a_pages_first_example_runs(page, tmp_path, monkeypatch):
+    guide = (HERE.parents[1] / "docs" / page).read_text()
+    monkeypatch.chdir(tmp_path)
     done = run(sys.executable, "-c", re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
     assert done.returncode == 0, done.stderr
 
