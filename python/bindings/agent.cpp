@@ -45,9 +45,7 @@ class PyAgent {
   // Runs `body` on the agent. It may not touch Python objects.
   template <class Body>
   auto run(Body body, std::span<const Handle> backends = {}) const {
-    agent_->requireOwnProcess();
-    if (!backends.empty()) agent_->backends().requireOwn(backends);
-    return withGilScope([&] { return body(*agent_); });
+    return withGilScope([&] { return agent_->call(backends, body); });
   }
 
   // For the calls that give only a status.
@@ -144,7 +142,7 @@ template <class Body>
 nixl_status_t quietly(const PyAgent& self, Body body) {
   return self.run([&](Agent& agent) {
     try {
-      return body(agent);
+      return agent.call({}, body);
     } catch (const Error& error) {
       return error.status();
     }
@@ -271,9 +269,10 @@ void bindMetadataServices(AgentClass& bound) {
 }
 
 void bindUnsupported(AgentClass& bound) {
-  for (const char* name : {"prepMemView", "releaseMemView"}) {
-    bound.def(name, [](const PyAgent&, const nb::args&, const nb::kwargs&) -> Handle {
-      Agent::refuseMemoryView();
+  for (const auto& [name, traceName] :
+       {std::pair("prepMemView", "nixl::prepMemView"), {"releaseMemView", "nixl::releaseMemView"}}) {
+    bound.def(name, [traceName = traceName](const PyAgent& self, const nb::args&, const nb::kwargs&) {
+      return self.run([&](Agent& agent) -> Handle { agent.refuseMemoryView(traceName); });
     });
   }
 }

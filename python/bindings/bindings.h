@@ -11,5 +11,6 @@ void bindDescriptorLists(nb::module_& module);
 void bindAgent(nb::module_& module);
 void bindDiagnosis(nb::module_& module);
 void bindMemory(nb::module_& module);
+void bindTelemetry(nb::module_& module);
 
 }  // namespace sluice::python

@@ -30,5 +30,6 @@ NB_MODULE(_bindings, module) {
   sluice::python::bindAgent(module);
   sluice::python::bindMemory(module);
   sluice::python::bindDiagnosis(module);
+  sluice::python::bindTelemetry(module);
   shutDownAgentsAtExit();
 }

@@ -106,7 +106,7 @@ void bindConfig(nb::module_& module) {
   bindFlag("captureTelemetry", &Config::captureTelemetry);
 }
 
-void bindTelemetry(nb::module_& module) {
+void bindXferTelemetry(nb::module_& module) {
   using Telemetry = nixlXferTelemetry;
   nb::class_<Telemetry>(module, "nixlXferTelemetry")
       .def(nb::init<>())
@@ -130,7 +130,7 @@ void bindTypes(nb::module_& module) {
   bindErrors(module);
   bindEnums(module);
   bindConfig(module);
-  bindTelemetry(module);
+  bindXferTelemetry(module);
 }
 
 }  // namespace sluice::python

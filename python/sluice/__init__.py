@@ -12,9 +12,11 @@ from ._api import (
     nixl_thread_sync_t,
     nixl_xfer_handle,
 )
+from ._bindings import TelemetryReader
 
 __all__ = [
     "DEFAULT_COMM_PORT",
+    "TelemetryReader",
     "allocate",
     "nixl_agent",
     "nixl_agent_config",

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from . import demo, doctor
+from . import demo, doctor, plot, telemetry, top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"sluice {metadata.version('sluice')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command in (("demo", demo), ("doctor", doctor)):
+    for command in (demo, doctor, plot, telemetry, top):
+        name = command.__name__.rpartition(".")[2]
         command.add_command(commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY))
     args = parser.parse_args(argv)
     try:

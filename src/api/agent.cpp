@@ -75,13 +75,11 @@ class nixlAgentData {
   template <class Body>
   nixl_status_t call(Extra extra, Body body) const {
     try {
-      agent->requireOwnProcess();
-      agent->backends().requireOwn(backendsIn(extra));
       if constexpr (std::is_void_v<decltype(body(*agent))>) {
-        body(*agent);
+        agent->call(backendsIn(extra), body);
         return NIXL_SUCCESS;
       } else {
-        return body(*agent);
+        return agent->call(backendsIn(extra), body);
       }
     } catch (const std::exception& failure) {
       const sluice::Outcome outcome = sluice::Outcome::of(failure);
@@ -334,16 +332,16 @@ nixl_status_t nixlAgent::getListenPort(uint16_t& port) const {
 
 nixl_status_t nixlAgent::prepMemView(const nixl_remote_dlist_t& /*dlist*/, nixlMemViewH& /*mvh*/,
                                      Extra /*extra_params*/) const {
-  return data->call([](Agent&) { Agent::refuseMemoryView(); });
+  return data->call([](Agent& agent) { agent.refuseMemoryView("nixl::prepMemView"); });
 }
 
 nixl_status_t nixlAgent::prepMemView(const nixl_local_dlist_t& /*dlist*/, nixlMemViewH& /*mvh*/,
                                      Extra /*extra_params*/) const {
-  return data->call([](Agent&) { Agent::refuseMemoryView(); });
+  return data->call([](Agent& agent) { agent.refuseMemoryView("nixl::prepMemView"); });
 }
 
 void nixlAgent::releaseMemView(nixlMemViewH /*mvh*/) const {
-  data->call([](Agent&) { Agent::refuseMemoryView(); });
+  data->call([](Agent& agent) { agent.refuseMemoryView("nixl::releaseMemView"); });
 }
 
 // Sluice's additions

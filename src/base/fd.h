@@ -1,9 +1,11 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "base/fork.h"
@@ -33,7 +35,13 @@ class Fd {
     return std::move(fromMany<1>([&](auto& fds) { fds[0] = call(); })[0]);
   }
 
-  // The same for a call that fills in part of an array of descriptors.
+  // Outside the lock, which must not wait for a file system. After a failure, errno has its cause.
+  static Fd open(const std::string& path, int flags, mode_t mode = 0) {
+    const int fd = ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, mode);
+    return fd < 0 ? Fd() : from([&] { return fd; });
+  }
+
+  // Like from(), for a call that fills in part of an array of descriptors.
   template <size_t N, class Call>
   static std::array<Fd, N> fromMany(Call call) {
     std::array<Fd, N> owners;
@@ -46,6 +54,15 @@ class Fd {
       owners[i].fd_ = fds[i];
     }
     return owners;
+  }
+
+  // For one whose close() may take long, and which a child may as well keep for that long.
+  void closeUnlocked() {
+    if (!*this) return;
+    std::unique_lock lock(processMutex());
+    forgetOnFork(fd_);
+    lock.unlock();
+    close(std::exchange(fd_, -1));
   }
 
   int get() const { return birthplace_.inherited() ? -1 : fd_; }

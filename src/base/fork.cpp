@@ -1,8 +1,10 @@
 #include "base/fork.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <map>
 #include <vector>
 
 namespace sluice {
@@ -11,10 +13,17 @@ namespace {
 struct ProcessState {
   std::mutex mutex;
   std::vector<bool> ownedFds;
+  std::map<int, ino_t> librarySockets;
   std::vector<void (*)()> childHooks;
 };
 
 void enterChild();
+
+// 0 for anything else.
+ino_t socketAt(int fd) {
+  struct stat status {};
+  return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
 
 // Never destroyed: threads may still use it while the process exits.
 ProcessState& state() {
@@ -32,6 +41,9 @@ void enterChild() {
     if (owned[fd]) close(static_cast<int>(fd));
   }
   owned.clear();
+  for (const auto& [fd, inode] : state().librarySockets) {
+    if (inode != 0 && socketAt(fd) == inode) close(fd);
+  }
   ++Birthplace::forks;
   state().mutex.unlock();
 }
@@ -55,6 +67,10 @@ void closeOnFork(int fd) {
   auto& owned = state().ownedFds;
   if (owned.size() <= static_cast<size_t>(fd)) owned.resize(static_cast<size_t>(fd) + 1);
   owned[fd] = true;
+}
+
+void closeLibrarySocketOnFork(int fd) {
+  state().librarySockets[fd] = socketAt(fd);
 }
 
 void forgetOnFork(int fd) {

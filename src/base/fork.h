@@ -26,8 +26,10 @@ class Birthplace {
 // Runs `prepare` in every forked child, under processMutex() and before its descriptors are closed.
 void runInChild(void (*prepare)());
 
-// Both need processMutex().
+// All need processMutex().
 void closeOnFork(int fd);
 void forgetOnFork(int fd);
+// For one that a library closes without telling: a child closes the number only if it is still that socket.
+void closeLibrarySocketOnFork(int fd);
 
 }  // namespace sluice

@@ -6,6 +6,8 @@
 namespace sluice {
 namespace {
 
+using telemetry::TraceRange;
+
 constexpr const char* kUsualLabel = "metadata";
 
 void requireSendable(std::string_view message) {
@@ -32,18 +34,25 @@ Message keep(std::optional<std::string_view> message) {
 // Memory
 
 void Agent::registerMemory(Descs<nixlBlobDesc> descs) {
+  const TraceRange range(tracer_, "nixl::registerMem");
   const auto* store = backends_.storeOf(descs.type);
   if (descs.items.empty()) fail(NIXL_ERR_BACKEND, "the list of memory to register is empty");
   requireDescriptorCount(descs.items.size());
   store ? store->storage->add(descs.items) : host_.regions->add(descs.items);
+  recordRegistration(telemetry::kRegistered, descs);
 }
 
 void Agent::deregisterMemory(Descs<nixlBlobDesc> descs) {
+  const TraceRange range(tracer_, "nixl::deregisterMem");
   const auto* store = backends_.storeOf(descs.type);
   requireDescriptorCount(descs.items.size());
-  if (store) return store->storage->remove(descs.items);
-  const auto inUseUntilTheEnd = host_.regions->remove(descs.items);
-  transports_.tellAll(&Transport::regionsRemoved);
+  if (store) {
+    store->storage->remove(descs.items);
+  } else {
+    const auto inUseUntilTheEnd = host_.regions->remove(descs.items);
+    transports_.tellAll(&Transport::regionsRemoved);
+  }
+  recordRegistration(telemetry::kDeregistered, descs);
 }
 
 std::vector<nixl_query_resp_t> Agent::queryMemory(Descs<nixlBlobDesc> descs,
@@ -79,6 +88,7 @@ std::string Agent::partialMetadata(Descs<nixlBlobDesc> descs, bool withContact) 
 }
 
 std::string Agent::loadMetadata(std::string_view blob) {
+  const TraceRange range(tracer_, "nixl::loadRemoteMD");
   requireRunning();
   expectLongWork();
   Metadata metadata = Metadata::decode(blob);
@@ -109,6 +119,7 @@ bool Agent::knows(std::string_view name, Descs<nixlBasicDesc> descs) {
 
 // Loading metadata has already begun to connect.
 void Agent::connect(std::string_view name) {
+  const TraceRange range(tracer_, "nixl::makeConnection");
   peers_.get(name);
 }
 
@@ -134,6 +145,7 @@ void Agent::sendPartialMetadata(const Where& to, Descs<nixlBlobDesc> descs, bool
 }
 
 void Agent::fetchMetadata(const Where& from, std::string_view name) {
+  const TraceRange range(tracer_, "nixl::fetchRemoteMD");
   discovery_->fetch(endpointOf(from), std::string(name), from.label.empty() ? kUsualLabel : from.label);
 }
 
@@ -141,7 +153,8 @@ void Agent::invalidateMetadata(const Where& at) {
   discovery_->invalidate(endpointOf(at));
 }
 
-void Agent::refuseMemoryView() {
+void Agent::refuseMemoryView(const char* traceName) const {
+  const TraceRange range(tracer_, traceName);
   fail(NIXL_ERR_NOT_SUPPORTED, "this version has no memory views, which need a GPU");
 }
 
@@ -195,6 +208,7 @@ Handle Agent::addRequest(nixl_xfer_op_t op, const List& here, const Indices& loc
 Handle Agent::makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localIndices, Handle remote,
                           const Indices& remoteIndices, std::optional<std::string_view> notification,
                           bool merge) {
+  const TraceRange range(tracer_, "nixl::makeXferReq");
   const auto here = lists_.get(local);
   const auto there = lists_.get(remote);
   if (here->peer || !there->peer) {
@@ -208,6 +222,7 @@ Handle Agent::makeRequest(nixl_xfer_op_t op, Handle local, const Indices& localI
 
 Handle Agent::createRequest(nixl_xfer_op_t op, Descs<nixlBasicDesc> local, Descs<nixlBasicDesc> remote,
                             std::string_view name, std::optional<std::string_view> notification) {
+  const TraceRange range(tracer_, "nixl::createXferReq");
   if (local.items.size() != remote.items.size()) {
     fail(NIXL_ERR_INVALID_PARAM, "the local list has {} descriptors and the remote one {}",
          local.items.size(), remote.items.size());
@@ -235,39 +250,60 @@ bool Agent::post(Handle request, std::optional<std::string_view> newNotification
   return postWith(request, keep(newNotification));
 }
 
+// Two more looks at the clock would cost a tenth of a tiny request. So while a request takes next to no time,
+// the driver's own serve, which are within a microsecond of them.
+std::shared_ptr<Posting> Agent::timedPost(Request& request, std::optional<Message> notification) {
+  const bool quick = request.quick.load(std::memory_order_relaxed);
+  Instant began = recorder_ && !quick ? Clock::now() : Instant();
+  auto posting = request.post(std::move(notification), host_, *events_, recorder_);
+  const Driver::Readings readings = driver_.afterPost(*posting, request.batch().bytes());
+  if (!recorder_) return posting;
+  const bool read = quick && readings.first != Instant();
+  const bool done = posting->done();
+  const Instant returned = read && done ? readings.last : Clock::now();
+  if (quick) began = read ? readings.first : returned;
+  request.quick.store(done && returned - began < 2us && request.batch().bytes() <= 4 * kKiB,
+                      std::memory_order_relaxed);
+  posting->notePost(began, returned);
+  return posting;
+}
+
 bool Agent::postWith(Handle handle, std::optional<Message> notification) {
   requireRunning();
   const auto request = requests_.get(handle);
+  const TraceRange range(
+      tracer_, request->op() == NIXL_READ ? "nixl::postXferReq.read" : "nixl::postXferReq.write", handle);
   const bool toStore = request->peer().storage() != nullptr;
   if (toStore && notification && *notification) Storage::refuseNotification();
-  const auto posting = request->post(std::move(notification), host_, *events_, options_.telemetry);
-  driver_.afterPost(*posting, request->batch().bytes());
+  const auto posting = timedPost(*request, std::move(notification));
   if (!toStore && !posting->done()) watchdog_.watch(request);
-  if (options_.telemetry) request->notePostReturned();
   // Clients of storage expect its result, good or bad, from a poll.
   if (toStore && posting->started) return false;
-  return report(*request, *posting);
+  return report(handle, *request, *posting);
 }
 
 bool Agent::poll(Handle handle) {
   const auto request = requests_.get(handle);
   const auto posting = request->posting();
   if (!posting->done()) driver_.poll(*posting);
-  return report(*request, *posting);
+  return report(handle, *request, *posting);
 }
 
 bool Agent::wait(Handle handle, Instant deadline) {
   const auto request = requests_.get(handle);
   const auto posting = request->posting();
   driver_.wait(*posting, deadline);
-  return report(*request, *posting);
+  return report(handle, *request, *posting);
 }
 
-bool Agent::report(const Request& request, const Posting& posting) {
+bool Agent::report(Handle handle, const Request& request, Posting& posting) {
   if (!posting.done()) return false;
-  if (posting.outcome().ok()) return true;
-  peers_.forgetIfGone(request.peer());
-  posting.outcome().raise();
+  if (!posting.outcome().ok()) {
+    peers_.forgetIfGone(request.peer());
+    posting.raise();
+  }
+  if (tracer_ && posting.firstSeen()) tracer_->mark("nixl::xfer.complete", handle);
+  return true;
 }
 
 std::shared_ptr<const Awaited> Agent::handOver(Handle request) {
@@ -308,6 +344,7 @@ Handle Agent::backendOf(Handle request) const {
 // Notifications
 
 void Agent::notify(std::string_view name, std::string_view message) {
+  const TraceRange range(tracer_, "nixl::genNotif");
   requireRunning();
   backends_.memoryEngine(NIXL_ERR_BACKEND);
   requireSendable(message);
@@ -316,6 +353,7 @@ void Agent::notify(std::string_view name, std::string_view message) {
 }
 
 Notifications Agent::takeNotifications() {
+  const TraceRange range(tracer_, "nixl::getNotifs");
   backends_.memoryEngine(NIXL_ERR_BACKEND);
   driver_.poll(arrival_);
   return emptyMailbox();
@@ -348,6 +386,21 @@ int Agent::eventFd() {
     driver_.handOver();
   }
   return eventFd_->get();
+}
+
+// Telemetry
+
+void Agent::recordRegistration(telemetry::EventType type, Descs<nixlBlobDesc> descs) const {
+  if (!recorder_) return;
+  uint64_t bytes = 0;
+  for (const Range& range : descs.items) bytes += range.len;
+  recorder_->note(type, bytes);
+}
+
+void Agent::recordFailure(const std::exception& failure) const {
+  if (!recorder_ || dynamic_cast<const RecordedError*>(&failure)) return;
+  if (const nixl_status_t status = Outcome::of(failure).status; status < NIXL_SUCCESS)
+    recorder_->note(telemetry::eventOf(status), 1);
 }
 
 }  // namespace sluice

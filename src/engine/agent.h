@@ -18,6 +18,8 @@
 #include "engine/request.h"
 #include "engine/watchdog.h"
 #include "memory/prepared_list.h"
+#include "telemetry/publisher.h"
+#include "telemetry/tracer.h"
 
 namespace sluice {
 
@@ -48,9 +50,17 @@ class Agent {
   static void shutdownAll();
 
   bool inherited() const { return birthplace_.inherited(); }
-  // Call before any other method.
-  void requireOwnProcess() const {
+  // Every call of the API goes through this. `backends` are the handles that its caller named.
+  template <class Body>
+  auto call(std::span<const Handle> backends, const Body& body) {
     if (inherited()) failInherited();
+    try {
+      if (!backends.empty()) backends_.requireOwn(backends);
+      return body(*this);
+    } catch (const std::exception& failure) {
+      recordFailure(failure);
+      throw;
+    }
   }
 
   const Backends& backends() const { return backends_; }
@@ -115,7 +125,7 @@ class Agent {
   std::shared_ptr<const Awaited> handOver(Handle request);
 
   // For the calls whose features this version lacks.
-  [[noreturn]] static void refuseMemoryView();
+  [[noreturn]] void refuseMemoryView(const char* traceName) const;
 
  private:
   struct List {
@@ -136,6 +146,9 @@ class Agent {
   void flushNotifications();
   [[noreturn]] void failInherited() const;
   void requireRunning() const;
+  void recordFailure(const std::exception& failure) const;
+  void recordRegistration(telemetry::EventType type, Descs<nixlBlobDesc> descs) const;
+  std::shared_ptr<Posting> timedPost(Request& request, std::optional<Message> notification);
 
   template <class Desc>
   List makeList(std::optional<std::string_view> name, Descs<Desc> descs);
@@ -143,13 +156,18 @@ class Agent {
   Handle addRequest(nixl_xfer_op_t op, const List& here, const Indices& localIndices, const List& there,
                     const Indices& remoteIndices, std::optional<std::string_view> notification, bool merge);
   bool postWith(Handle handle, std::optional<Message> notification);
-  bool report(const Request& request, const Posting& posting);
+  bool report(Handle handle, const Request& request, Posting& posting);
   Notifications emptyMailbox();
   Metadata describe(RegionSnapshot regions, bool withContact) const;
   Endpoint endpointOf(const Where& where) const;
 
   const Birthplace birthplace_;
   const Options options_;
+  const Identity identity_;
+  const std::unique_ptr<telemetry::Tracer> tracer_;
+  // Both null with telemetry off.
+  const std::unique_ptr<telemetry::Publisher> publisher_;
+  telemetry::Recorder* const recorder_ = publisher_ ? &publisher_->recorder() : nullptr;
   const std::shared_ptr<Events> events_ = std::make_shared<Events>();
   const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>(events_);
   Reactor reactor_;
@@ -159,7 +177,7 @@ class Agent {
   Backends backends_{host_, options_};
   Peers peers_{host_, transports_};
   std::optional<Discovery> discovery_;
-  Watchdog watchdog_{options_.stallTimeout};
+  Watchdog watchdog_{options_.stallTimeout, recorder_};
   HandleTable<const List> lists_{"list"};
   HandleTable<Request> requests_{"request"};
   const Arrival arrival_{*this};

@@ -46,13 +46,21 @@ void shutDownAtExit() {
 
 Agent::Agent(std::string name, const nixlAgentConfig& config)
     : options_(Options::read(config)),
-      host_{newIdentity(std::move(name)),
+      identity_(newIdentity(std::move(name))),
+      tracer_(telemetry::Tracer::create(*options_.settings, identity_.name)),
+      publisher_(options_.telemetry ? std::make_unique<telemetry::Publisher>(
+                                          *options_.settings, identity_.name, identity_.instance)
+                                    : nullptr),
+      host_{identity_,
             *options_.settings,
             options_.paths,
             std::make_shared<OwnRegions>(),
             mailbox_,
             reactor_,
-            driver_.crew()} {
+            driver_.crew(),
+            [this](const std::string& peer) {
+              if (recorder_) recorder_->count(&telemetry::Traffic::reconnects, peer);
+            }} {
   transports_.create(host_, backends_);
   discovery_.emplace(host_, peers_, config, [this] { return describe(host_.regions->snapshot(), true); });
 }
@@ -110,6 +118,7 @@ void Agent::shutdown() {
   transports_.tellAll(&Transport::shutdown);
   host_.regions->close();
   events_->signal();
+  if (publisher_) publisher_->stop();
 }
 
 // A notification counts as sent once its call returns, so give those still queued a chance to leave.

@@ -84,7 +84,8 @@ Handle Backends::create(const std::string& type, const nixl_b_params_t& params) 
                       : kind.createStore;
       std::unique_ptr<storage::Store> store(
           createStore({given, host_.settings, host_.crew, options_.spin, options_.stallTimeout}));
-      backend.storage = std::make_shared<Storage>(host_, std::move(store));
+      backend.storage =
+          std::make_shared<Storage>(host_, kind.module ? kind.module : "file", std::move(store));
       backend.peer = std::make_shared<Peer>(host_.identity.name, 0, backend.storage, backend.storage.get());
     }
   } catch (const Error& error) {

@@ -147,35 +147,42 @@ void Driver::handOver() {
   }
 }
 
-bool Driver::workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop) {
-  if (!transports_.progress(effort)) return false;
-  for (Instant now = began; now - began < kSlice && (awaited.isNotification() || !awaited.done()) &&
-                            transports_.progress(effort);) {
+std::optional<Instant> Driver::workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop) {
+  if (!transports_.progress(effort)) return std::nullopt;
+  Instant now = began;
+  while (now - began < kSlice && (awaited.isNotification() || !awaited.done()) &&
+         transports_.progress(effort)) {
     now = Clock::now();
     if (inLoop) lastLoopPoll_.store(now, std::memory_order_relaxed);
     if (now - began > kLoopGap) expectLongWork();
   }
-  return true;
+  return now;
 }
 
-void Driver::afterPost(const Awaited& request, uint64_t bytes) {
+Driver::Readings Driver::afterPost(const Awaited& request, uint64_t bytes) {
+  Readings readings;
   // Copying a small request takes less time than waking a thread for it.
   if (bytes <= kCopiedInPost && !request.done()) {
-    const Instant began = Clock::now();
-    workSlice(request, Effort::Copies, began, false);
+    readings.first = Clock::now();
+    readings.last = workSlice(request, Effort::Copies, readings.first, false).value_or(readings.first);
     // And a peer that is awake answers a tiny one sooner than the caller could come back to poll.
-    if (bytes <= kAwaitedInPost && !request.done()) awaitAnswer(request, began);
+    if (bytes <= kAwaitedInPost && !request.done()) readings.last = awaitAnswer(request, readings.first);
   }
   ensureProgress();
+  return readings;
 }
 
-void Driver::awaitAnswer(const Awaited& request, Instant began) {
+Instant Driver::awaitAnswer(const Awaited& request, Instant began) {
+  Instant now = began;
   do {
     for (int look = 0; look < 8; ++look) {
-      if (transports_.progress(Effort::Messages) && request.done())
-        return lastLoopPoll_.store(began, std::memory_order_relaxed);
+      if (transports_.progress(Effort::Messages) && request.done()) {
+        lastLoopPoll_.store(began, std::memory_order_relaxed);
+        return now;
+      }
     }
-  } while (!request.done() && Clock::now() - began < kAnswerTime);
+  } while (!request.done() && (now = Clock::now()) - began < kAnswerTime);
+  return now;
 }
 
 void Driver::poll(const Awaited& awaited) {

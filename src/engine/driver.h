@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <thread>
 
 #include "base/reactor.h"
@@ -49,8 +50,13 @@ class Driver {
   void stop();
   Crew& crew() { return helpers_; }
 
+  // Its first and last look at the clock, if it took any.
+  struct Readings {
+    Instant first;
+    Instant last;
+  };
   // Each does at most a slice of work.
-  void afterPost(const Awaited& request, uint64_t bytes);
+  Readings afterPost(const Awaited& request, uint64_t bytes);
   void poll(const Awaited& awaited);
   // Call after giving a transport work outside of those two.
   void ensureProgress();
@@ -73,8 +79,9 @@ class Driver {
   void tickIfDue(Instant now);
   bool callerPolls(Instant now) const;
   void idle(Duration waited) const;
-  void awaitAnswer(const Awaited& request, Instant began);
-  bool workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop);
+  Instant awaitAnswer(const Awaited& request, Instant began);
+  // Nothing if there was no work, and else its last look at the clock.
+  std::optional<Instant> workSlice(const Awaited& awaited, Effort effort, Instant began, bool inLoop);
 
   const Options& options_;
   const Transports& transports_;

@@ -11,6 +11,7 @@
 #include "engine/metadata.h"
 #include "engine/transports.h"
 #include "memory/regions.h"
+#include "telemetry/recorder.h"
 
 namespace sluice {
 
@@ -36,6 +37,8 @@ class Peer {
   bool gone() const;
   void markRemoved() { removed_ = true; }
   bool removed() const { return removed_; }
+
+  telemetry::PeerAccount account;
 
  private:
   const std::string name_;

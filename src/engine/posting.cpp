@@ -19,7 +19,9 @@ void Posting::finish(const Outcome& outcome) {
     return;
   }
   // The caller may have reused the memory since it cancelled, so the bytes that moved mean nothing.
-  end(phase == Phase::Canceling ? canceled() : outcome);
+  if (phase == Phase::Canceling && !inDoubt) return end(canceled());
+  if (phase == Phase::Canceling) failedDescriptors.clear();
+  end(outcome);
 }
 
 void Posting::cancel() {
@@ -31,6 +33,7 @@ void Posting::cancel() {
 void Posting::abandon(const Outcome& why) {
   // Claimed first, so that the transport's own word of the cancellation does not become the outcome.
   if (!claimEnd()) return;
+  abandoned = true;
   if (const auto channel = peer_->channelIfAny()) channel->cancel(*this);
   publish(why);
 }
@@ -48,9 +51,42 @@ bool Posting::claimEnd() {
 
 void Posting::publish(const Outcome& outcome) {
   if (!outcome.ok()) outcome_ = outcome;
-  if (timed_) endedAt_ = Clock::now();
+  if (recorder_ && (marks_.fetch_or(kOver) & kReturned)) {
+    endedAt_ = Clock::now();
+    record();
+  }
   phase_ = Phase::Ended;
   events_.signal();
+}
+
+void Posting::notePost(Instant began, Instant returned) {
+  postBegan_ = began;
+  postReturned_ = returned;
+  if (done()) {
+    marks_.store(kReturned | kOver, std::memory_order_release);
+  } else if (!(marks_.fetch_or(kReturned) & kOver)) {
+    return;
+  }
+  record();
+}
+
+nixl_xfer_telem_t Posting::telemetry() const {
+  if (!(marks_.load(std::memory_order_acquire) & kReturned))
+    fail(NIXL_IN_PROG, "the request is still being posted");
+  const auto since = [&](Instant moment) {
+    return std::max<chrono_period_us_t>(std::chrono::ceil<chrono_period_us_t>(moment - postBegan_), 1us);
+  };
+  return {postBegan_, since(postReturned_), since(std::max(endedAt_, postReturned_)), batch->bytes(),
+          batch->descriptorCount()};
+}
+
+void Posting::record() {
+  if (!outcome_.ok()) return recorder_->note(telemetry::eventOf(outcome_.status), 1);
+  const nixl_xfer_telem_t times = telemetry();
+  recorder_->moved(
+      {op, times.totalBytes, path.load(std::memory_order_relaxed),
+       static_cast<uint64_t>(times.postDuration.count()), static_cast<uint64_t>(times.xferDuration.count())},
+      peer_->name(), peer_->account);
 }
 
 }  // namespace sluice

@@ -14,17 +14,22 @@ namespace sluice {
 // Null for no notification; an empty one is still sent.
 using Message = std::shared_ptr<const std::string>;
 
+// The failure of a request, which telemetry has counted when it happened.
+class RecordedError : public Error {
+  using Error::Error;
+};
+
 // One post of a request: its data, then its notification, then its status. The notification is sent from
 // here, once the data is known to be in place and the request to stand.
 class Posting final : public Transfer, public Awaited, public std::enable_shared_from_this<Posting> {
  public:
   Posting(nixl_xfer_op_t operation, std::shared_ptr<const Batch> what, uint64_t checked,
-          std::shared_ptr<Peer> peer, Message notification, Events& events, bool timed)
+          std::shared_ptr<Peer> peer, Message notification, Events& events, telemetry::Recorder* recorder)
       : Transfer(operation, std::move(what), checked),
         peer_(std::move(peer)),
         notification_(std::move(notification)),
         events_(events),
-        timed_(timed) {}
+        recorder_(recorder) {}
 
   void finish(const Outcome& outcome) override;
   bool done() const override { return phase_ == Phase::Ended; }
@@ -38,9 +43,15 @@ class Posting final : public Transfer, public Awaited, public std::enable_shared
   // Stops it and ends it now, without waiting for the peer to agree.
   void abandon(const Outcome& why);
 
-  // Both only once done.
+  // With telemetry on: when the call that posted it began and returned.
+  void notePost(Instant began, Instant returned);
+
+  // These only once done.
   const Outcome& outcome() const { return outcome_; }
-  Instant endedAt() const { return endedAt_; }
+  [[noreturn]] void raise() const { throw RecordedError(outcome_.status, outcome_.cause); }
+  nixl_xfer_telem_t telemetry() const;
+  // True for the first caller alone.
+  bool firstSeen() { return !seen_.exchange(true); }
 
   bool started = false;  // the channel took it; for the posting thread alone
 
@@ -50,14 +61,22 @@ class Posting final : public Transfer, public Awaited, public std::enable_shared
   void end(const Outcome& outcome);
   bool claimEnd();
   void publish(const Outcome& outcome);
+  void record();
 
   const std::shared_ptr<Peer> peer_;
   const Message notification_;
   Events& events_;
-  const bool timed_;
+  telemetry::Recorder* const recorder_;  // null with telemetry off
   std::atomic<Phase> phase_{Phase::Moving};
   Outcome outcome_;
-  Instant endedAt_;
+  std::atomic<bool> seen_{false};
+
+  // Whichever comes second, the post's return or the request's end, records it.
+  enum Mark : uint8_t { kReturned = 1, kOver = 2 };
+  std::atomic<uint8_t> marks_{0};
+  Instant postBegan_;
+  Instant postReturned_;
+  Instant endedAt_;  // unless it ended within the post
 };
 
 }  // namespace sluice

@@ -13,13 +13,12 @@ Request::Request(nixl_xfer_op_t op, Batch batch, std::shared_ptr<Peer> peer, Mes
       checkedAt_(batch_->oldestStamp(kLocal)) {}
 
 std::shared_ptr<Posting> Request::post(std::optional<Message> notification, const Host& host, Events& events,
-                                       bool timed) {
+                                       telemetry::Recorder* recorder) {
   const std::lock_guard lock(mutex_);
   if (retired_) fail(NIXL_ERR_INVALID_PARAM, "the request handle was released");
   if (posting_ && !posting_->done()) {
     fail(NIXL_ERR_REPOST_ACTIVE, "the request is still running: wait until it ends before posting it again");
   }
-  if (timed) postBegan_ = postReturned_ = Clock::now();
   if (notification) notification_ = std::move(*notification);
   peerPulse_.reset();
 
@@ -30,7 +29,7 @@ std::shared_ptr<Posting> Request::post(std::optional<Message> notification, cons
         stillRegistered(*batch_, batch_->whole(), kLocal, *host.regions, checkedAt_, host.identity.name);
     if (refused.ok()) checkedAt_ = host.regions->lastRemoval();
   }
-  posting_ = std::make_shared<Posting>(op_, batch_, checkedAt_, peer_, notification_, events, timed);
+  posting_ = std::make_shared<Posting>(op_, batch_, checkedAt_, peer_, notification_, events, recorder);
   try {
     const auto channel = peer_->channel();
     refused.check();
@@ -42,15 +41,16 @@ std::shared_ptr<Posting> Request::post(std::optional<Message> notification, cons
   return posting_;
 }
 
-void Request::notePostReturned() {
-  const std::lock_guard lock(mutex_);
-  postReturned_ = Clock::now();
-}
-
 std::shared_ptr<Posting> Request::posting() const {
   const std::lock_guard lock(mutex_);
   if (!posting_) fail(NIXL_ERR_NOT_POSTED, "the request has not been posted");
   return posting_;
+}
+
+std::shared_ptr<Posting> Request::ended() const {
+  auto latest = posting();
+  if (!latest->done()) fail(NIXL_IN_PROG, "the request is still running");
+  return latest;
 }
 
 void Request::cancel() {
@@ -64,7 +64,7 @@ void Request::retire(const Outcome& why) {
   if (posting_) posting_->abandon(why);
 }
 
-bool Request::watchForStall(Duration elapsed, Seconds limit) {
+bool Request::watchForStall(Duration elapsed, Seconds limit, telemetry::Recorder* recorder) {
   const std::lock_guard lock(mutex_);
   if (posting_->done()) return watched_ = false;
   const auto channel = peer_->channelIfAny();
@@ -73,6 +73,7 @@ bool Request::watchForStall(Duration elapsed, Seconds limit) {
       std::exchange(peerPulse_, health.pulse) != health.pulse || posting_->awaits == Transfer::Awaits::Us;
   stalledFor_ = moved ? 0s : stalledFor_ + elapsed;
   if (stalledFor_ >= limit) {
+    if (recorder) recorder->count(&telemetry::Traffic::stalls, peer_->name());
     posting_->abandon({NIXL_ERR_REMOTE_DISCONNECT,
                        fmt::format("agent {} has made no progress for {} s (SLUICE_STALL_TIMEOUT); its "
                                    "metadata stays loaded, so post again once it is back{}{}",
@@ -92,8 +93,7 @@ Route Request::explain() const {
 }
 
 std::vector<bool> Request::completed() const {
-  const auto latest = posting();
-  if (!latest->done()) fail(NIXL_IN_PROG, "the request is still running");
+  const auto latest = ended();
   if (batch_->listedCount() > 16 * kKiB) expectLongWork();
   const bool partly = latest->outcome().status == NIXL_ERR_BACKEND && !latest->failedDescriptors.empty();
   std::vector<bool> complete(batch_->listedCount(), partly || latest->outcome().ok());
@@ -103,15 +103,9 @@ std::vector<bool> Request::completed() const {
 }
 
 nixl_xfer_telem_t Request::telemetry() const {
-  const std::lock_guard lock(mutex_);
-  if (!posting_) fail(NIXL_ERR_NOT_POSTED, "the request has not been posted");
-  if (!posting_->done()) fail(NIXL_IN_PROG, "the request is still running");
-  posting_->outcome().check();
-  const auto since = [&](Instant moment) {
-    return std::max<chrono_period_us_t>(std::chrono::ceil<chrono_period_us_t>(moment - postBegan_), 1us);
-  };
-  return {postBegan_, since(postReturned_), since(std::max(posting_->endedAt(), postReturned_)),
-          batch_->bytes(), batch_->descriptorCount()};
+  const auto latest = ended();
+  if (!latest->outcome().ok()) latest->raise();
+  return latest->telemetry();
 }
 
 }  // namespace sluice

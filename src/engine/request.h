@@ -18,8 +18,7 @@ class Request {
   // A `notification` replaces the stored one for good. Unless the request is still running, a failure becomes
   // the posting's outcome, so that the next poll gives it too: clients ignore what a post returns.
   std::shared_ptr<Posting> post(std::optional<Message> notification, const Host& host, Events& events,
-                                bool timed);
-  void notePostReturned();
+                                telemetry::Recorder* recorder);
 
   // Throws NIXL_ERR_NOT_POSTED if there is none.
   std::shared_ptr<Posting> posting() const;
@@ -29,7 +28,7 @@ class Request {
 
   // Counts the time in which the peer has made no progress, and abandons the post when there is too much.
   // False once no post is in flight.
-  bool watchForStall(Duration elapsed, Seconds limit);
+  bool watchForStall(Duration elapsed, Seconds limit, telemetry::Recorder* recorder);
   // True if the caller must now see to it that watchForStall is called.
   bool startWatch() { return !watched_.load() && !watched_.exchange(true); }
 
@@ -39,8 +38,13 @@ class Request {
   nixl_xfer_telem_t telemetry() const;
   const Peer& peer() const { return *peer_; }
   const Batch& batch() const { return *batch_; }
+  nixl_xfer_op_t op() const { return op_; }
+
+  std::atomic<bool> quick{false};  // its last post ended within two microseconds
 
  private:
+  std::shared_ptr<Posting> ended() const;
+
   const nixl_xfer_op_t op_;
   const std::shared_ptr<const Batch> batch_;
   const std::shared_ptr<Peer> peer_;
@@ -51,8 +55,6 @@ class Request {
   uint64_t checkedAt_;
   std::shared_ptr<Posting> posting_;
   bool retired_ = false;
-  Instant postBegan_;
-  Instant postReturned_;
   std::optional<uint64_t> peerPulse_;
   Duration stalledFor_{};
 };

@@ -146,6 +146,7 @@ void Storage::plan(nixl_xfer_op_t op, Batch& batch, bool countMerged) const {
 void Storage::start(const std::shared_ptr<Transfer>& transfer) {
   const auto job = std::make_shared<StorageJob>(transfer, host_.identity.name);
   transfer->job = job;
+  transfer->path.store(path_, std::memory_order_relaxed);
   {
     // A deregistration either comes before these checks or finds the job listed.
     const std::lock_guard lock(mutex_);
@@ -177,7 +178,8 @@ void Storage::cancel(Transfer& transfer) {
   const auto job = std::static_pointer_cast<StorageJob>(transfer.job.lock());
   if (!job) return;
   job->stop(canceled());
-  store_->prune();
+  // Pruning visits the whole queue. A job that nobody waits for can as well go when its turn comes.
+  if (!transfer.abandoned) store_->prune();
 }
 
 void Storage::refuseNotification() {

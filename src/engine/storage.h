@@ -11,7 +11,9 @@ namespace sluice {
 
 class Storage final : public Channel {
  public:
-  Storage(const Host& host, std::unique_ptr<storage::Store> store) : host_(host), store_(std::move(store)) {}
+  // `path` is its name in telemetry, a literal.
+  Storage(const Host& host, const char* path, std::unique_ptr<storage::Store> store)
+      : host_(host), path_(path), store_(std::move(store)) {}
 
   storage::Store& store() const { return *store_; }
   const RegionMap& regions() const { return regions_; }
@@ -49,6 +51,7 @@ class Storage final : public Channel {
   void end(const std::shared_ptr<StorageJob>& job);
 
   const Host& host_;
+  const char* const path_;
   OwnRegions regions_{OwnRegions::Of::Storage};
 
   // The store is never called with this held, as a job may end under one of the store's locks.

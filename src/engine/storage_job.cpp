@@ -44,6 +44,11 @@ void StorageJob::failed(std::span<const Segment> segments, std::string_view caus
   std::fill_n(failed_.begin() + first, segments.size(), true);
 }
 
+void StorageJob::leaveInDoubt(std::string_view cause) {
+  const std::lock_guard lock(mutex_);
+  doubt_ = cause;
+}
+
 void StorageJob::takes(uint32_t code, bool longWork) {
   transfer_->route.store(code, std::memory_order_relaxed);
   if (longWork) transfer_->awaits.store(Transfer::Awaits::OurThreads, std::memory_order_relaxed);
@@ -55,6 +60,10 @@ std::pair<std::shared_ptr<Transfer>, Outcome> StorageJob::conclude() {
   Outcome outcome = stopped_                             ? stoppedBy_
                     : moved_ == bytes && failed_.empty() ? Outcome{}
                                                          : outcomeOfFailures();
+  if (!doubt_.empty()) {
+    transfer_->inDoubt = true;
+    outcome = {NIXL_ERR_BACKEND, fmt::format("{}; {}", outcome.cause, doubt_)};
+  }
   return {std::move(transfer_), std::move(outcome)};
 }
 

@@ -17,6 +17,7 @@ class StorageJob final : public storage::Job {
   Outcome copy(std::span<const Piece> pieces) override;
   void moved(uint64_t count) override { moved_ += count; }
   void failed(std::span<const Segment> segments, std::string_view cause) override;
+  void leaveInDoubt(std::string_view cause) override;
   void takes(uint32_t code, bool longWork) override;
 
   // Returns once the store touches neither the job's memory nor its files.
@@ -43,6 +44,7 @@ class StorageJob final : public storage::Job {
   Outcome stoppedBy_;
   std::vector<bool> failed_;  // by segment; empty while none has
   std::string firstFailure_;
+  std::string doubt_;
 };
 
 }  // namespace sluice

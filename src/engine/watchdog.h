@@ -11,7 +11,7 @@ namespace sluice {
 // Ends the requests whose peer has stopped making progress.
 class Watchdog {
  public:
-  explicit Watchdog(Seconds limit) : limit_(limit) {}
+  Watchdog(Seconds limit, telemetry::Recorder* recorder) : limit_(limit), recorder_(recorder) {}
 
   // Call after each post. Reposting between ticks costs one load.
   void watch(const std::shared_ptr<Request>& request) {
@@ -28,12 +28,13 @@ class Watchdog {
     watched_.insert(watched_.end(), arrivals.begin(), arrivals.end());
     std::erase_if(watched_, [&](const std::weak_ptr<Request>& weak) {
       const auto request = weak.lock();
-      return !request || !request->watchForStall(elapsed, limit_);
+      return !request || !request->watchForStall(elapsed, limit_, recorder_);
     });
   }
 
  private:
   const Seconds limit_;
+  telemetry::Recorder* const recorder_;
   Mutex mutex_;
   std::vector<std::weak_ptr<Request>> arrivals_;
   std::vector<std::weak_ptr<Request>> watched_;

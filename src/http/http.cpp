@@ -8,21 +8,6 @@
 namespace sluice {
 namespace {
 
-using Sockets = std::map<curl_socket_t, Fd>;
-
-curl_socket_t openSocket(void* sockets, curlsocktype /*purpose*/, curl_sockaddr* address) {
-  Fd fd =
-      Fd::from([&] { return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol); });
-  const curl_socket_t number = fd.get();
-  if (fd) (*static_cast<Sockets*>(sockets))[number] = std::move(fd);
-  return number;
-}
-
-int closeSocket(void* sockets, curl_socket_t number) {
-  static_cast<Sockets*>(sockets)->erase(number);
-  return 0;
-}
-
 size_t append(char* bytes, size_t /*one*/, size_t count, void* exchange) {
   return static_cast<Http::Exchange*>(exchange)->keep({bytes, count}) ? count : 0;
 }
@@ -62,20 +47,18 @@ Http::Http() {
   if (!multi_) failSystem("start libcurl");
   curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, 256L);  // or it closes those that idle for a moment
   curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETDATA, this);
-  curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETFUNCTION,
-                    +[](CURL* /*easy*/, curl_socket_t socket, int what, void* self, void* known) {
-                      try {
-                        static_cast<Http*>(self)->watch(socket, what, known != nullptr);
-                      } catch (const std::exception& failure) {  // its exchange then stalls
-                        log(Level::Warn, "{}", failure.what());
-                      }
-                      return 0;
-                    });
+  curl_multi_setopt(
+      multi_.get(), CURLMOPT_SOCKETFUNCTION,
+      +[](CURL* /*easy*/, curl_socket_t socket, int what, void* self, void* /*ours*/) {
+        static_cast<Http*>(self)->watch(socket, what);
+        return 0;
+      });
   curl_multi_setopt(multi_.get(), CURLMOPT_TIMERDATA, &timerDue_);
-  curl_multi_setopt(multi_.get(), CURLMOPT_TIMERFUNCTION, +[](CURLM* /*multi*/, long milliseconds, void* due) {
-    *static_cast<Instant*>(due) = milliseconds < 0 ? Instant::max() : Clock::now() + milliseconds * 1ms;
-    return 0;
-  });
+  curl_multi_setopt(
+      multi_.get(), CURLMOPT_TIMERFUNCTION, +[](CURLM* /*multi*/, long milliseconds, void* due) {
+        *static_cast<Instant*>(due) = milliseconds < 0 ? Instant::max() : Clock::now() + milliseconds * 1ms;
+        return 0;
+      });
 }
 
 Http::Exchange::Exchange(Http& http, const std::string& url, size_t mostReplyBytes)
@@ -85,10 +68,11 @@ Http::Exchange::Exchange(Http& http, const std::string& url, size_t mostReplyByt
   set(CURLOPT_PROTOCOLS_STR, "http,https");
   set(CURLOPT_WRITEFUNCTION, append);
   set(CURLOPT_WRITEDATA, this);
-  set(CURLOPT_OPENSOCKETFUNCTION, openSocket);
-  set(CURLOPT_OPENSOCKETDATA, &http.sockets_);
-  set(CURLOPT_CLOSESOCKETFUNCTION, closeSocket);
-  set(CURLOPT_CLOSESOCKETDATA, &http.sockets_);
+  set(CURLOPT_OPENSOCKETDATA, &http);
+  set(
+      CURLOPT_OPENSOCKETFUNCTION, +[](void* self, curlsocktype /*purpose*/, curl_sockaddr* address) {
+        return static_cast<Http*>(self)->open(*address);
+      });
   set(CURLOPT_ERRORBUFFER, error_.data());
   set(CURLOPT_PRIVATE, this);
   set(CURLOPT_PROXY, "");  // requests hold keys, and a host's web proxy is not meant for them
@@ -160,13 +144,30 @@ long Http::Exchange::status() const {
   return code;
 }
 
-void Http::watch(curl_socket_t socket, int what, bool known) {
-  if (what == CURL_POLL_REMOVE) return reactor_.unwatch(socket);
-  const Reactor::Interest interest =
-      (what & CURL_POLL_IN ? Reactor::kReadable : 0) | (what & CURL_POLL_OUT ? Reactor::kWritable : 0);
-  if (known) return reactor_.change(socket, interest);
-  reactor_.watch(socket, [this, socket] { act(socket); }, interest);
-  curl_multi_assign(multi_.get(), socket, this);
+// libcurl 7.88 closes a socket that is still connecting without a word, so it alone can own them. The next
+// one may then get the number, and libcurl takes it to be watched already.
+curl_socket_t Http::open(const curl_sockaddr& address) {
+  std::unique_lock lock(processMutex());
+  const int fd = socket(address.family, address.socktype | SOCK_CLOEXEC, address.protocol);
+  if (fd < 0) return CURL_SOCKET_BAD;
+  closeLibrarySocketOnFork(fd);
+  lock.unlock();
+  if (const auto stale = watched_.find(fd); stale != watched_.end()) watch(fd, stale->second);
+  return fd;
+}
+
+void Http::watch(curl_socket_t socket, int what) noexcept {
+  reactor_.unwatch(socket);
+  watched_.erase(socket);
+  if (what == CURL_POLL_REMOVE) return;
+  try {
+    watched_[socket] = what;
+    reactor_.watch(
+        socket, [this, socket] { act(socket); },
+        (what & CURL_POLL_IN ? Reactor::kReadable : 0) | (what & CURL_POLL_OUT ? Reactor::kWritable : 0));
+  } catch (const std::exception& failure) {  // its exchange then stalls
+    log(Level::Warn, "{}", failure.what());
+  }
 }
 
 void Http::act(curl_socket_t socket) {

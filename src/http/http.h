@@ -68,13 +68,14 @@ class Http {
   void wake() { reactor_.wake(); }  // from any thread
 
  private:
-  void watch(curl_socket_t socket, int what, bool known);
+  curl_socket_t open(const curl_sockaddr& address);
+  void watch(curl_socket_t socket, int what) noexcept;
   void act(curl_socket_t socket);
 
   // libcurl's own loop visits every exchange on each turn.
   Reactor reactor_;
   Instant timerDue_ = Instant::max();
-  std::map<curl_socket_t, Fd> sockets_;  // so that neither a forked nor a started child keeps them
+  std::map<curl_socket_t, int> watched_;
   std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{nullptr, curl_multi_cleanup};
 };
 

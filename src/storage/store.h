@@ -59,6 +59,8 @@ class Job {
   virtual void moved(uint64_t bytes) = 0;
   // The other segments go on.
   virtual void failed(std::span<const Segment> segments, std::string_view cause) = 0;
+  // For a WRITE that can land after the store lets go, and so must not end as merely cancelled.
+  virtual void leaveInDoubt(std::string_view cause) = 0;
   // `code` is the store's own, never 0. With `longWork`, its threads need the cores more than a poller does.
   virtual void takes(uint32_t code, bool longWork) = 0;
 

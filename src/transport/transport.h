@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -49,12 +50,16 @@ class Transfer {
   const std::shared_ptr<const Batch> batch;  // at least one byte
   const uint64_t checkedAt;                  // the local side was registered as of this lastRemoval()
 
+  std::atomic<bool> abandoned{false};  // it has been cancelled, and nobody waits for its finish()
+
   // Set by the channel.
   std::atomic<Awaits> awaits{Awaits::Us};
-  std::atomic<uint32_t> route{0};  // its own code for the path it took, never 0
-  std::weak_ptr<void> job;         // its own record
+  std::atomic<uint32_t> route{0};         // its own code for the path it took, never 0
+  std::atomic<const char*> path{"none"};  // its name in telemetry, a literal
+  std::weak_ptr<void> job;                // its own record
   // Before it fails, if it knows that the other descriptors are complete: their positions.
   std::vector<uint32_t> failedDescriptors;
+  bool inDoubt = false;  // it fails, but bytes of it may still land
 };
 
 struct Route {
@@ -125,6 +130,8 @@ struct Host {
   std::shared_ptr<Inbox> inbox;
   Reactor& reactor;  // its handlers run on the progress thread
   Crew& crew;
+  // Call when a link that was cut works again.
+  std::function<void(const std::string& peer)> reconnected = [](const std::string&) {};
 };
 
 enum class Effort {

@@ -57,7 +57,22 @@ def test_a_callers_descriptor_stays_open_and_nothing_truncates(keeper, tmp_path)
         assert file.read() == data[:2] + b"." + data[4:] + b".." + data[2:4] + b".."
 
 
-@pytest.mark.parametrize("text", ["rw,creat:x", "wr:x", "w:x", "create:x", "create,rw:x", "rw:", "ro:x\0y"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rw,creat:x",
+        "wr:x",
+        "w:x",
+        "create:x",
+        "create,rw:x",
+        "rw:",
+        "ro:x\0y",
+        "rw,create,x",
+        "rw x",
+        "wb:x",
+        "rw|create:x",
+    ],
+)
 def test_a_mistyped_path_mode_is_refused(keeper, text):
     with pytest.raises(raw.nixlBackendError, match="write ro or rw"):
         keeper.register(text)
@@ -122,6 +137,17 @@ def test_a_direct_write_of_part_of_a_block_names_the_alignment(keeper, tmp_path)
         with pytest.raises(raw.nixlBackendError, match=r"aligned to (512|4096) bytes"):
             keeper.move("WRITE", f"rw,direct:{tmp_path}/file", size, there=there)
     assert (tmp_path / "file").read_bytes() == bytes(8192)
+
+
+def test_a_bad_descriptor_does_not_fail_the_neighbours_that_it_was_merged_with(keeper, tmp_path):
+    device = keeper.register(f"rw,create,direct:{tmp_path}/file")
+    request = keeper.request(
+        "WRITE", (device, 0, 4096, 0), (device, 4096, 4096, 4096), (device, 8192, 100, 8192)
+    )
+    keeper.agent.transfer(request)
+    with pytest.raises(raw.nixlBackendError, match=r"descriptor 2: .*aligned"):
+        keeper.wait(request)
+    assert keeper.agent.get_completed_descs(request) == [True, True, False]
 
 
 def test_sync_makes_done_wait_for_the_sync():

@@ -1,8 +1,11 @@
 """What is particular to the OBJ back end, against MinIO, with boto3 as the witness."""
 
 import itertools
+import os
+import socket
 import subprocess
 import threading
+import time
 
 import pytest
 from peers import Keeper, eventually, pattern, run_python
@@ -12,6 +15,7 @@ from nixl import _bindings as raw
 
 MIB = 1 << 20
 LARGE = 24 * MIB  # three parts
+TAG = {"ETag": '"1"'}
 
 
 def large_keeper(params):
@@ -65,7 +69,7 @@ def test_odd_keys_round_trip(minio):
 
 def test_dot_segments_reach_the_server_as_they_are():
     """MinIO refuses such keys, and AWS keeps them."""
-    with Web(lambda request: request.reply(200)) as web:
+    with Web(lambda request: request.reply(200, headers=TAG)) as web:
         Keeper("OBJ", {"bucket": "cache", "endpoint_override": web.url}).move("WRITE", "../a/./b//c/", 8)
         assert [path for _, path, _ in web.seen] == ["/cache/../a/./b//c/"]
 
@@ -163,13 +167,13 @@ def test_an_object_that_is_replaced_during_a_read_fails_it(minio, relay):
 
 def test_a_server_that_ignores_or_mistakes_the_range(minio, relay):
     keeper, data = Keeper("OBJ", relay.params), pattern(2, MIB)
-    relay.fault = lambda request: request.reply(200, data.tobytes()) or True
+    relay.fault = lambda request: request.reply(200, data.tobytes(), TAG) or True
     keeper.move("READ", "any", 1000, there=300_000)
     assert (keeper.pool[:1000] == data[300_000:301_000]).all() and (
         keeper.pool[1000:] == pattern(1)[1000:]
     ).all()
     relay.fault = lambda request: (
-        request.reply(206, bytes(1000), {"Content-Range": "bytes 5-1004/2000"}) or True
+        request.reply(206, bytes(1000), TAG | {"Content-Range": "bytes 5-1004/2000"}) or True
     )
     with pytest.raises(raw.nixlBackendError, match="sent the range 'bytes 5-"):
         keeper.move("READ", "any", 1000)
@@ -228,6 +232,88 @@ def test_a_frozen_server_fails_a_long_queue_at_once_and_holds_up_no_release(mini
         minio.thaw()
     keeper.agent.transfer(request)
     keeper.wait(request)
+
+
+def test_an_upload_whose_completion_was_not_heard_of_is_done(minio, relay):
+    def fault(request):
+        if request.command == "POST" and "?uploadId" in request.path and not lost:
+            lost.append(request.relayed_to(minio.port))
+            return request.reset() or True
+
+    lost, relay.fault, keeper = [], fault, large_keeper(relay.params)
+    keeper.move("WRITE", "unheard", LARGE)
+    assert lost[0][0] == 200 and minio.get("unheard") == keeper.pool.tobytes()
+
+
+def test_a_write_that_may_still_land_does_not_end_as_cancelled(monkeypatch):
+    monkeypatch.setenv("SLUICE_STALL_TIMEOUT", "0.5")
+    with Web(lambda _: None) as web:
+        keeper = Keeper("OBJ", {"bucket": "cache", "endpoint_override": web.url})
+        request = keeper.post("WRITE", "key", 8)
+        eventually(lambda: web.seen)
+        keeper.agent.cancel_xfer(request)
+        with pytest.raises(raw.nixlBackendError, match="may still store it"):
+            keeper.wait(request)
+
+
+def test_a_web_server_is_not_taken_for_s3():
+    with Web(
+        lambda request: request.reply(200, b"" if request.command == "HEAD" else b"<p>Log in</p>")
+    ) as web:
+        keeper = Keeper("OBJ", {"bucket": "cache", "endpoint_override": web.url})
+        for call in (
+            lambda: keeper.move("WRITE", "key", 8),
+            lambda: keeper.move("READ", "key", 8),
+            lambda: keeper.query("key"),
+        ):
+            with pytest.raises(raw.nixlBackendError, match="is an S3 server"):
+                call()
+    assert (keeper.pool == pattern(1)).all()
+
+
+def test_a_throttled_key_fails_alone_while_others_trickle_in(monkeypatch):
+    def answer(request):
+        if "throttled" in request.path:
+            return request.reply(503)
+        start = int(request.headers["Range"][6:].partition("-")[0])
+        request.reply(
+            206, headers=TAG | {"Content-Length": 40 - start, "Content-Range": f"bytes {start}-39/40"}
+        )
+        for _ in range(10):  # each attempt gets a quarter
+            time.sleep(0.04 * ("slow" in request.path))
+            request.wfile.write(b"x")
+        request.close_connection = True
+
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "4")
+    with Web(answer) as web:
+        keeper = Keeper("OBJ", {"bucket": "cache", "endpoint_override": web.url, "max_connections": "2"})
+        slow, throttled, queued = (keeper.post("READ", key, 40) for key in ("slow", "throttled", "queued"))
+        with pytest.raises(raw.nixlBackendError, match="503"):
+            keeper.wait(throttled)
+        keeper.wait(queued), keeper.wait(slow)
+
+
+def test_a_connection_that_is_given_up_midway_leaves_the_programs_descriptors_alone():
+    def sockets():
+        return {
+            fd for fd in os.listdir("/proc/self/fd") if "socket" in os.path.realpath(f"/proc/self/fd/{fd}")
+        }
+
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        keeper = Keeper(
+            "OBJ", {"bucket": "cache", "endpoint_override": f"http://127.0.0.1:{full.getsockname()[1]}"}
+        )
+        before, request = sockets(), keeper.post("READ", "key", 8)
+        eventually(lambda: sockets() - before)
+        (number,) = map(int, sockets() - before)
+        request.release()
+        eventually(lambda: not sockets() - before)
+        os.dup2(full.fileno(), number)
+        del keeper, request
+        os.close(number)
 
 
 def test_mistakes_are_named_and_secrets_are_not(minio):

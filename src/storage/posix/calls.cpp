@@ -52,6 +52,11 @@ void failRest(const Work& work, const Slice& rest, std::string_view cause) {
                                                 rest.offset(), work.file.name(), cause));
 }
 
+// So that one bad descriptor does not fail its neighbours.
+void moveApart(const Work& work, Slice run) {
+  while (!run.empty()) moveRun(work, run.take(run.firstPieceBytes()));
+}
+
 // Direct I/O that the kernel refused goes through an aligned buffer.
 void bounce(const Work& work, Slice run) {
   Job& job = *work.job;
@@ -59,6 +64,7 @@ void bounce(const Work& work, Slice run) {
   const uint64_t block = alignment.offset;
   // Writing part of a block means rewriting its other bytes, which may be somebody else's.
   if (job.op == NIXL_WRITE && (run.offset() % block != 0 || run.bytes() % block != 0)) {
+    if (run.segments().size() > 1) return moveApart(work, run);
     return failRest(
         work, run,
         fmt::format("O_DIRECT needs a write's offset and length aligned to {} bytes: pad it, or open "
@@ -124,6 +130,7 @@ void moveRun(const Work& work, Slice run) {
   while (!run.empty()) {
     const ssize_t result = call(work, run);
     if (result == -EINVAL && (work.flags & O_DIRECT)) return bounce(work, run);
+    if (result == -EFAULT && run.segments().size() > 1) return moveApart(work, run);
     if (result <= 0) return failRest(work, run, causeOf(job.op, result));
     job.moved(run.take(result).bytes());
   }

@@ -23,21 +23,29 @@ std::optional<int> flagNamed(std::string_view word) {
   return std::nullopt;
 }
 
-// Nothing for text that is not meant as "ACCESS,FLAGS:PATH". A near miss throws, since in descriptor mode it
-// would reach whatever file the device id happens to be.
-std::optional<int> pathModeFlags(std::string_view text) {
-  const size_t colon = text.find(':');
-  if (colon == std::string_view::npos) return std::nullopt;
-  const std::vector<std::string> words = NameList::parse(text.substr(0, colon)).words;
-  if (words.empty()) return std::nullopt;
-  const bool likeAccess = words[0].find_first_not_of("rwo+") == std::string::npos;
-  if (!likeAccess && std::none_of(words.begin(), words.end(), flagNamed)) return std::nullopt;
+// A near miss must count, since in descriptor mode it would reach whatever file the device id happens to be.
+bool meantAsPathMode(std::string_view text) {
+  constexpr std::array<std::string_view, 13> kModes{"ro", "rw", "wr", "wo",  "r",    "w",    "r+",
+                                                    "w+", "rb", "wb", "rw+", "read", "write"};
+  const std::string start = folded(text.substr(0, 64));
+  const size_t end = start.find_first_of(":,;| ");
+  if (end == std::string::npos) return false;
+  const std::string_view word = std::string_view(start).substr(0, end);
+  if (word == "ro" || word == "rw") return true;
+  return start.find(':') != std::string::npos && (flagNamed(word) || std::ranges::count(kModes, word) > 0);
+}
 
+// Nothing for a text that selects descriptor mode.
+std::optional<int> pathModeFlags(std::string_view text) {
+  if (!meantAsPathMode(text)) return std::nullopt;
+  const size_t colon = text.find(':');
+  const std::vector<std::string> words = NameList::parse(text.substr(0, colon)).words;
   const auto refuse = [&](std::string_view why) {
     fail(NIXL_ERR_BACKEND,
          "{} {}: write ro or rw, any of ,direct ,sync ,noatime ,create, a colon and the path", inQuotes(text),
          why);
   };
+  if (colon == std::string_view::npos) refuse("has no colon");
   if (words[0] != "ro" && words[0] != "rw") refuse("does not start with an access mode");
   if (colon + 1 == text.size() || text.find('\0') != std::string_view::npos) refuse("has no usable path");
   int flags = words[0] == "ro" ? O_RDONLY : O_RDWR;
@@ -47,12 +55,6 @@ std::optional<int> pathModeFlags(std::string_view text) {
     flags |= *flag;
   }
   return flags;
-}
-
-// Not inside Fd::from, whose lock must not wait for a file system.
-Fd openFile(const char* path, int flags) {
-  const int fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0644);
-  return fd < 0 ? Fd() : Fd::from([&] { return fd; });
 }
 
 std::filesystem::path currentPath(int fd) {
@@ -75,11 +77,16 @@ File::File(const nixlBlobDesc& desc) {
   expectLongWork();
   path_ = desc.metaInfo.substr(desc.metaInfo.find(':') + 1);
   flags_ = *flags;
-  owned_ = openFile(path_.c_str(), flags_);
+  owned_ = Fd::open(path_, flags_, 0644);
   if (!owned_ && errno == EINVAL && (flags_ & O_DIRECT))
     fail(NIXL_ERR_BACKEND, "cannot open {}: its file system has no direct I/O", inQuotes(path_));
   if (!owned_) failSystem(fmt::format("open {}", inQuotes(path_)));
   fd_ = owned_.get();
+}
+
+File::~File() {
+  if (owned_) expectLongWork();
+  owned_.closeUnlocked();
 }
 
 bool File::sameAs(const Target& other) const {
@@ -111,7 +118,7 @@ File::Alignment File::directAlignment() const {
 int File::sync() const {
   if (fdatasync(fd_) != 0) return errno;
   if (!(flags_ & O_CREAT)) return 0;
-  const Fd folder = openFile(currentPath(fd_).parent_path().c_str(), O_RDONLY | O_DIRECTORY);
+  const Fd folder = Fd::open(currentPath(fd_).parent_path(), O_RDONLY | O_DIRECTORY);
   return folder && fsync(folder.get()) == 0 ? 0 : errno;
 }
 

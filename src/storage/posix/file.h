@@ -11,6 +11,7 @@ namespace sluice::storage::posix {
 class File final : public Target {
  public:
   explicit File(const nixlBlobDesc& desc);
+  ~File() override;
 
   bool sameAs(const Target& other) const override;
   std::string name() const override;

@@ -31,11 +31,20 @@ class Call {
 
   // One that cleans up after others outlasts an outage, and holds no connection while it waits.
   virtual bool cleansUp() const { return false; }
-  virtual void willRetry() {}
+  virtual void willRetry(const Failure& /*failure*/) {}
+  // An attempt that has got somewhere is not held against it.
+  virtual bool advanced() const { return false; }
 
   const std::string key;    // empty for the bucket
   const std::string query;  // encoded and sorted, as the signature needs it
 };
+
+// S3 has one for every object and part. Without it, an answer of 200 is some other server's.
+inline std::string requireTag(const Http::Exchange& exchange) {
+  std::string tag = exchange.header("ETag");
+  if (tag.empty()) fail(NIXL_ERR_BACKEND, "the answer has no ETag: check that the endpoint is an S3 server");
+  return tag;
+}
 
 // Makes the calls of one job as connections come free. Null once there are no more.
 using CallSource = std::function<std::unique_ptr<Call>()>;

@@ -19,7 +19,7 @@ constexpr unsigned kAttemptsAtAStranger = 3;
 
 Duration backOffAfter(unsigned attempts) {
   thread_local std::minstd_rand random(std::random_device{}());
-  const Duration most = std::min<Duration>(50ms * (1 << std::min(attempts - 1, 10U)), 3s);
+  const Duration most = std::min<Duration>(25ms * (1 << std::min(attempts, 10U)), 3s);
   return Duration(std::uniform_int_distribution(most.count() / 2, most.count())(random));
 }
 
@@ -126,12 +126,12 @@ void Client::admit(Worker& worker) {
     if (!running.call) continue;
     // What has waited through an outage shares its fate, or a long queue would take for ever to fail.
     const bool doomed =
-        outageAt_ > std::max(lastAnswer_.load(), turn.since + 100ms) && !running.call->cleansUp();
+        outageAt_ > std::max(lastLife_.load(), turn.since + 100ms) && !running.call->cleansUp();
     const Failure outage = doomed ? outage_ : Failure{};
     queue_.push_back(std::move(turn));
     lock.unlock();
     if (doomed) {
-      running.call->failed(outage);
+      running.call->failed({"it was not tried, as " + outage.cause, 0, true});
     } else if (advance(worker, running, 0s)) {
       worker.running.push_back(std::move(running));
       ++busy;
@@ -149,11 +149,17 @@ bool Client::advance(Worker& worker, Running& running, Duration elapsed) {
       return true;
     }
     const uint64_t moved = running.exchange->bytesMoved();
-    running.silentFor = std::exchange(running.bytesMoved, moved) != moved ? 0s : running.silentFor + elapsed;
+    const bool moving = std::exchange(running.bytesMoved, moved) != moved;
+    running.silentFor = moving ? 0s : running.silentFor + elapsed;
+    // The first bytes of an upload only fill the kernel's buffers.
+    if (moving && (running.exchange->status() / 100 == 2 || Clock::now() - running.due > 1s))
+      lastLife_ = Clock::now();
     if (running.silentFor < config_.stallTimeout) return true;
     const Failure silence{fmt::format("{} has been silent for {} s (SLUICE_STALL_TIMEOUT)", config_.server,
                                       config_.stallTimeout.count())};
-    if (running.call->cleansUp()) return retryLater(running, silence);
+    // If others are being served, only this connection is at fault.
+    const bool othersLive = Clock::now() - lastLife_.load() < config_.stallTimeout / 2;
+    if (othersLive || running.call->cleansUp()) return retryLater(running, silence);
     giveUp(running, silence);
   } catch (const std::exception& failure) {
     running.call->failed({Outcome::of(failure).cause});
@@ -175,6 +181,7 @@ void Client::attempt(Worker& worker, Running& running) {
   exchange->start();
   running.exchange = std::move(exchange);
   running.silentFor = {};
+  running.bytesMoved = 0;
   ++running.attempts;
 }
 
@@ -186,12 +193,13 @@ bool Client::conclude(Running& running) {
   if (exchange.status() != 0) reached_ = true;
   if (exchange.status() == 400 || exchange.status() == 403) keyring_.doubt();
   if (verdict.kind == Verdict::Transient) return retryLater(running, verdict.failure);
-  lastAnswer_ = Clock::now();
+  lastLife_ = Clock::now();
   verdict.kind == Verdict::Success ? running.call->answered(exchange) : running.call->failed(verdict.failure);
   return false;
 }
 
 bool Client::retryLater(Running& running, const Failure& failure) {
+  if (running.call->advanced()) running.attempts = 0;
   const bool spent = running.call->cleansUp()
                          ? Clock::now() - running.began > kCleaningTime
                          : running.attempts >= config_.attempts.value_or(reached_ ? kAttemptsAtAKnownServer
@@ -203,13 +211,13 @@ bool Client::retryLater(Running& running, const Failure& failure) {
   log(Level::Debug, "will try a request for {} again: {}", inQuotes(running.call->key), failure.cause);
   running.exchange.reset();
   running.due = Clock::now() + backOffAfter(running.attempts);
-  running.call->willRetry();
+  running.call->willRetry(failure);
   return true;
 }
 
 void Client::giveUp(Running& running, Failure failure) {
   failure.outage = true;
-  if (lastAnswer_.load() < running.began) {
+  if (lastLife_.load() < running.began) {
     const std::lock_guard lock(mutex_);
     outage_ = failure;
     outageAt_ = Clock::now();

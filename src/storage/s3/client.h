@@ -34,7 +34,7 @@ class Client {
     std::unique_ptr<Call> call;
     Instant began = Clock::now();
     std::unique_ptr<Http::Exchange> exchange = nullptr;  // null between attempts
-    Instant due = began;                                 // of the next attempt
+    Instant due = began;                                 // of the next attempt, or the current one
     unsigned attempts = 0;
     uint64_t bytesMoved = 0;
     Duration silentFor{};
@@ -57,7 +57,7 @@ class Client {
 
   const Config config_;
   Keyring keyring_;
-  std::atomic<Instant> lastAnswer_{};  // that was not worth a retry
+  std::atomic<Instant> lastLife_{};  // an answer that was not worth a retry, or a body on its way
   std::atomic<bool> reached_{false};
   std::atomic<Instant> stopBy_{Instant::max()};
 

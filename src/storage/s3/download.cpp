@@ -51,6 +51,7 @@ class Get final : public Call {
   void prepare(Http::Exchange& exchange) override {
     exchange_ = &exchange;
     position_.reset();
+    asked_ = rest_.bytes();
     exchange.addHeader("Range", fmt::format("bytes={}-{}", rest_.offset(), end_ - 1));
     exchange.set(CURLOPT_BUFFERSIZE, bufferFor(end_ - rest_.offset() + 4 * kKiB));
     exchange.set(CURLOPT_WRITEDATA, this);
@@ -59,6 +60,8 @@ class Get final : public Call {
           return static_cast<Get*>(self)->receive({bytes, count}) ? count : 0;
         });
   }
+
+  bool advanced() const override { return rest_.bytes() < asked_; }
 
   void answered(const Http::Exchange& /*exchange*/) override {
     if (!rest_.empty()) failRest("the object ends before that");
@@ -95,8 +98,11 @@ class Get final : public Call {
 
   // Finds where in the object the body starts.
   bool begin() {
-    if (!reading_->sameVersion(exchange_->header("ETag"))) {
-      failAll("it was replaced while it was read");
+    try {
+      if (!reading_->sameVersion(requireTag(*exchange_)))
+        fail(NIXL_ERR_BACKEND, "it was replaced while it was read");
+    } catch (const Error& error) {
+      failAll(error.what());
       return false;
     }
     constexpr std::string_view kUnit = "bytes ";
@@ -125,6 +131,7 @@ class Get final : public Call {
   const std::shared_ptr<Reading> reading_;
   Slice rest_;
   const uint64_t end_;  // in the object
+  uint64_t asked_ = 0;  // by the latest attempt
   Http::Exchange* exchange_ = nullptr;
   std::optional<uint64_t> position_;  // in the object, of the body's next byte
 };

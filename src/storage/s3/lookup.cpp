@@ -18,7 +18,10 @@ class Head final : public Call {
       : Call(std::string(objectKey), ""), findings_(std::move(findings)), index_(index) {}
 
   void prepare(Http::Exchange& exchange) override { exchange.set(CURLOPT_NOBODY, 1L); }
-  void answered(const Http::Exchange& /*exchange*/) override { note(true); }
+  void answered(const Http::Exchange& exchange) override {
+    if (!key.empty()) requireTag(exchange);
+    note(true);
+  }
 
   void failed(const Failure& failure) override {
     // Whoever may not list the bucket has at least learnt that it is there.

@@ -12,6 +12,8 @@
 namespace sluice::storage::s3 {
 namespace {
 
+constexpr const char* kMarkHeader = "x-amz-meta-sluice-upload";
+
 // 0 for an object that goes in one PUT.
 uint64_t partBytesFor(uint64_t bytes, const Config& config) {
   const uint64_t from = config.multipartFrom != 0 ? config.multipartFrom : 16 * kMiB + 1;
@@ -30,6 +32,13 @@ class Writing {
 
   Writing(Client& owner, std::shared_ptr<Job> what, const Share& where)
       : client(owner), job(std::move(what)), share(where) {}
+  Writing(const Writing&) = delete;
+  Writing& operator=(const Writing&) = delete;
+  ~Writing() {
+    if (inDoubt)
+      job->leaveInDoubt(fmt::format("the server got all of {} and never answered, so it may still store it",
+                                    share.target->name()));
+  }
 
   bool stands() const { return !lost_ && !job->stopped(); }
   void fail(const Failure& failure) {
@@ -42,6 +51,8 @@ class Writing {
   const std::shared_ptr<Job> job;
   const Share& share;
   std::atomic<bool> outage{false};
+  bool inDoubt = false;  // the call that would replace the object has been sent, and not answered
+  const std::string mark = fmt::format("{:016x}", randomId());  // in the metadata of an upload
   std::string uploadQuery;
   std::vector<Part> parts;
 
@@ -58,10 +69,17 @@ class WritingCall : public Call {
 
   // What the server may already be acting on is waited for.
   bool wanted(bool underWay) const override { return writing_->stands() || (underWay && allSent()); }
-  void failed(const Failure& failure) override { writing_->fail(failure); }
+  void willRetry(const Failure& failure) override {
+    if (failure.status != 0) noteInDoubt(false);
+  }
+  void failed(const Failure& failure) override {
+    WritingCall::willRetry(failure);
+    writing_->fail(failure);
+  }
 
  protected:
   virtual bool allSent() const { return true; }
+  virtual void noteInDoubt(bool inDoubt) { writing_->inDoubt = inDoubt; }
   bool checksums() const { return writing_->client.config().checksums; }
 
   const WritingPtr writing_;
@@ -100,11 +118,12 @@ class Put : public WritingCall {
 
   void answered(const Http::Exchange& exchange) override {
     if (!allSent()) fail(NIXL_ERR_BACKEND, "the server accepted it before it had all of it");
-    accepted(exchange);
+    noteInDoubt(false);
+    accepted(requireTag(exchange));
   }
 
  protected:
-  virtual void accepted(const Http::Exchange& /*exchange*/) { writing_->job->moved(body_.bytes()); }
+  virtual void accepted(const std::string& /*tag*/) { writing_->job->moved(body_.bytes()); }
 
   std::string checksum_;
 
@@ -119,6 +138,7 @@ class Put : public WritingCall {
       return CURL_READFUNC_ABORT;
     }
     rest_ = after;
+    if (allSent()) noteInDoubt(true);
     return next.bytes();
   }
 
@@ -135,6 +155,19 @@ class Put : public WritingCall {
 
   const Slice body_;
   Slice rest_;
+};
+
+// An upload that the server no longer knows may have been completed by an attempt whose answer was lost.
+class Confirm final : public WritingCall {
+ public:
+  explicit Confirm(WritingPtr writing) : WritingCall(std::move(writing), "") {}
+
+  void prepare(Http::Exchange& exchange) override { exchange.set(CURLOPT_NOBODY, 1L); }
+  void answered(const Http::Exchange& exchange) override {
+    if (exchange.header(kMarkHeader) != writing_->mark)
+      fail(NIXL_ERR_BACKEND, "the server has lost its upload");
+    writing_->job->moved(writing_->share.bytes);
+  }
 };
 
 class Complete final : public WritingCall {
@@ -158,9 +191,18 @@ class Complete final : public WritingCall {
     document.save(text, "", pugi::format_raw);
     exchange.addHeader("Content-Type", "application/xml");
     exchange.post(text.str());
+    noteInDoubt(true);
+  }
+
+  void failed(const Failure& failure) override {
+    if (failure.status != 404) return WritingCall::failed(failure);
+    noteInDoubt(false);
+    abort_ = nullptr;
+    writing_->client.submit(std::make_unique<Confirm>(writing_));
   }
 
   void answered(const Http::Exchange& exchange) override {
+    noteInDoubt(false);
     if (!Xml(exchange.reply).has("CompleteMultipartUploadResult"))
       fail(NIXL_ERR_BACKEND, "the server did not confirm that its upload is complete");
     abort_ = nullptr;
@@ -185,7 +227,7 @@ class Abort final : public Call {
 
   void prepare(Http::Exchange& exchange) override { exchange.set(CURLOPT_CUSTOMREQUEST, "DELETE"); }
   bool cleansUp() const override { return true; }
-  void willRetry() override { job_.reset(); }
+  void willRetry(const Failure& /*failure*/) override { job_.reset(); }
   void answered(const Http::Exchange& /*exchange*/) override { cause_.clear(); }
   void failed(const Failure& failure) override { cause_ = failure.status == 404 ? "" : failure.cause; }
 
@@ -221,11 +263,8 @@ class PutPart final : public Put {
         index_(index) {}
 
  private:
-  void accepted(const Http::Exchange& exchange) override {
-    const std::string tag = exchange.header("ETag");
-    if (tag.empty()) fail(NIXL_ERR_BACKEND, "the server gave no ETag for a part");
-    writing_->parts[index_] = {tag, checksum_};
-  }
+  void noteInDoubt(bool /*inDoubt*/) override {}  // a part replaces nothing
+  void accepted(const std::string& tag) override { writing_->parts[index_] = {tag, checksum_}; }
 
   const std::shared_ptr<Parts> parts_;
   const size_t index_;
@@ -238,6 +277,7 @@ class Begin final : public WritingCall {
 
   void prepare(Http::Exchange& exchange) override {
     exchange.addHeader("Content-Type", "application/octet-stream");
+    exchange.addHeader(kMarkHeader, writing_->mark);
     if (checksums()) exchange.addHeader("x-amz-checksum-algorithm", "CRC32");
     exchange.post("");
   }

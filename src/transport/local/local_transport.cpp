@@ -157,6 +157,7 @@ class LocalChannel final : public Channel {
     job->peer = peer_;
     job->op = transfer->op;
     transfer->job = job;
+    transfer->path.store("local", std::memory_order_relaxed);
     transport_.start(job);
   }
 

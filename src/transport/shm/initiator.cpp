@@ -186,6 +186,7 @@ void Initiator::launch(const RequestPtr& request) {
   }
   request->path = choice.path;
   request->transfer->route.store(choice.code(), std::memory_order_relaxed);
+  request->transfer->path.store(nameOf(choice.path), std::memory_order_relaxed);
 
   if (freePlaces_.empty()) {
     freePlaces_.push_back(window_.size());

@@ -99,12 +99,11 @@ std::string PathChooser::why(nixl_xfer_op_t op, const Batch& batch, Choice choic
 }
 
 Route PathChooser::explain(nixl_xfer_op_t op, const Batch& batch, Choice choice) const {
-  constexpr std::array kNames{"none", "ring", "ring", "cma", "mapped"};
   Records records = records_[shapeOf(op, batch)];
   const Record& record = *records.of(choice.path);
   const bool timed = choice.path != Path::Inline && record.samples > 0;
   return {
-      kNames.at(static_cast<size_t>(choice.path)), why(op, batch, choice),
+      nameOf(choice.path), why(op, batch, choice),
       timed ? Seconds(static_cast<double>(batch.bytes()) / record.bytesPerSecond) : typicalCopyTime(batch)};
 }
 

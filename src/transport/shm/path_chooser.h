@@ -13,6 +13,11 @@ namespace sluice::shm {
 
 enum class Path : uint8_t { None, Inline, Ring, Cma, Mapped };
 
+inline const char* nameOf(Path path) {
+  static constexpr std::array kNames{"none", "ring", "ring", "cma", "mapped"};
+  return kNames.at(static_cast<size_t>(path));
+}
+
 enum class Reason : uint8_t {
   Allocated,
   Small,

@@ -47,6 +47,7 @@ bool Initiator::becomeReady() {
   // Without the lifeline, a death would look like a cut link.
   if (!hasStreams() || dialer_->lacksLifeline()) return false;
   ready_ = true;
+  if (std::exchange(everReady_, true)) host_.reconnected(peerName_);
   watchful_ = false;
   downFor_ = 0s;
   write(FrameType::Name, host_.identity.name);
@@ -131,6 +132,7 @@ void Initiator::start(const std::shared_ptr<Transfer>& transfer) {
   if (!request->small()) request->began = Clock::now();
   transfer->job = request;
   transfer->awaits.store(Transfer::Awaits::Peer, std::memory_order_relaxed);
+  transfer->path.store("tcp", std::memory_order_relaxed);
   transfer->route.store(kOnlyRoute, std::memory_order_relaxed);
   turn([&] {
     if (closed_) return endings_.add(transfer, closedBy_);

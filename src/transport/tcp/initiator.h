@@ -77,6 +77,7 @@ class Initiator final : public Link, public Channel {
 
   const Plan plan_;
   std::optional<Dialer> dialer_;
+  bool everReady_ = false;
   bool ready_ = false;
   std::atomic<bool> closed_{false};
   Outcome closedBy_;
