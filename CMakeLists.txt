@@ -42,12 +42,17 @@ target_link_libraries(sluice_core PUBLIC fmt::fmt PkgConfig::sodium PkgConfig::u
 target_precompile_headers(sluice_core PRIVATE <algorithm> <atomic> <chrono> <deque> <functional> <map> <memory>
   <mutex> <optional> <shared_mutex> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
 include(cmake/modules.cmake)
+include(CMakeDependentOption)
+cmake_dependent_option(SLUICE_NIXLBENCH "Build nixlbench, which needs gflags" ON "SLUICE_ETCD;SLUICE_S3" OFF)
 
 if(SLUICE_PYTHON)
   add_subdirectory(python)
 endif()
 if(NOT SKBUILD)
   include(cmake/libnixl.cmake)
+endif()
+if(SLUICE_NIXLBENCH)
+  add_subdirectory(tools/nixlbench)
 endif()
 if(SLUICE_TESTS)
   enable_testing()

@@ -14,6 +14,12 @@ target_compile_options(sluice_tests PRIVATE -O0)
 target_precompile_headers(sluice_tests PRIVATE conformance/suite.h)
 gtest_discover_tests(sluice_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
 
+if(NVTX_INCLUDE_DIR)
+  add_library(nvtx_tool MODULE support/nvtx_tool.cpp)
+  target_include_directories(nvtx_tool SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+  target_compile_options(nvtx_tool PRIVATE -Wno-cast-function-type)
+endif()
+
 add_subdirectory(fuzz)
 
 if(NOT SLUICE_SANITIZE)

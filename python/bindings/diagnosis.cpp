@@ -1,10 +1,12 @@
-// What `sluice doctor` cannot learn through the agent's API.
+// What `sluice doctor` and `sluice demo` cannot learn through the agent's API.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "../../tools/nixlbench/models.h"
 #include "bindings.h"
 #include "engine/metadata.h"
 #include "transport/tcp/address.h"
@@ -16,6 +18,14 @@ void bindDiagnosis(nb::module_& module) {
   module.def("_ruled_out_by", [](const std::string& name) {
     const PathPolicy policy = PathPolicy::read(Settings());
     return policy.allowed & pathsNamed(name) ? "" : policy.setting;
+  });
+
+  // The name, the layers, the KV heads and the size of a head.
+  module.def("_models", [] {
+    std::vector<std::tuple<std::string, uint64_t, uint64_t, uint64_t>> models;
+    for (const auto& [name, layers, heads, values] : nixlbench::kModels)
+      models.emplace_back(name, layers, heads, values);
+    return models;
   });
 
   // The port, and the addresses that other hosts dial with their links' megabits a second, or 0.

@@ -11,19 +11,14 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
-from . import nixl_agent, nixl_xfer_handle
+from . import _bindings, nixl_agent, nixl_xfer_handle
 from ._demo_offer import Offer
 from ._paged_cache import CacheShape, PagedCache
 
 SUMMARY = "hand a paged KV cache from a prefill process to a decode process, and check every byte"
 
 # Layers, KV heads and the size of a head.
-MODELS = {
-    "llama-3.1-8b": (32, 8, 128),
-    "llama-3.1-70b": (80, 8, 128),
-    "qwen2.5-7b": (28, 4, 128),
-    "distilgpt2": (6, 12, 64),
-}
+MODELS = {name: shape for name, *shape in _bindings._models()}
 VALUE_BYTES = {"fp8": 1, "fp16": 2, "bf16": 2, "fp32": 4, "float16": 2, "bfloat16": 2, "float32": 4}
 MEMORY_LABELS = {"ordinary": "ordinary memory", "allocate": "sluice.allocate"}
 ROUNDS = 12

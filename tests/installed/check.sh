@@ -9,6 +9,7 @@ cmake --install "$build" --prefix "$scratch/prefix"
 cmake -S "$(dirname "$0")" -B "$scratch/user" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" -DSOURCE="$source"
 cmake --build "$scratch/user"
 "$scratch/user/user"
+"$scratch/prefix/bin/nixlbench" --runtime_type=LOCAL --max_block_size=8KiB --check_consistency
 
 libdir=$(dirname "$(find "$scratch/prefix" -name libnixl.so)")
 read -ra flags <<<"$(PKG_CONFIG_PATH=$libdir/pkgconfig pkg-config --cflags --libs nixl)"

@@ -1,8 +1,10 @@
 // Promises 4, 5 and 7 on a network that resets, drops and comes back.
 
+#include <filesystem>
 #include <random>
 
 #include "tcp/hosts_fixture.h"
+#include "telemetry/snapshot.h"
 
 namespace sluice::test {
 namespace {
@@ -57,6 +59,16 @@ TEST_P(LinkFault, NotificationsArriveOnceWhetherTheyOrTheirReceiptsWereLost) {
   }
 }
 
+uint64_t reconnectsInTelemetry() {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    if (!std::filesystem::read_symlink(entry, ignored).string().starts_with("/memfd:sluice-telemetry"))
+      continue;
+    return telemetry::Snapshot::read(Fd::open(entry.path(), O_RDONLY)).value().totals.all.reconnects;
+  }
+  return 0;
+}
+
 TEST_P(LinkFault, RandomResetsLoseAndRepeatNothing) {
   start();
   const Firewall hereResets(here(), "numgen random mod 300 0", Firewall::kReset);
@@ -77,6 +89,7 @@ TEST_P(LinkFault, RandomResetsLoseAndRepeatNothing) {
   }
   EXPECT_TRUE(farNotifications() == sent);
   EXPECT_GT(hereResets.bytesCaught() + thereResets.bytesCaught(), 0);
+  EXPECT_TRUE(eventually([] { return reconnectsInTelemetry() > 0; }));
 }
 
 TEST_P(LinkFault, ResetsWhileBothKindsOfStreamAreBusyHangNothing) {

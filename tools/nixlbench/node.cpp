@@ -1,0 +1,81 @@
+#include "node.h"
+
+#include <net/if.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <cstring>
+#include <sstream>
+
+#include "memory/pages.h"
+#include "team.h"
+
+namespace nixlbench {
+namespace {
+
+uint64_t roundedUp(uint64_t bytes, uint64_t step) {
+  return (bytes + step - 1) / step * step;
+}
+
+std::shared_ptr<std::byte> newBuffer(const Config& config, uint64_t bytes) {
+  if (config.allocated) return allocate(bytes);
+  if (config.hugePages) bytes = roundedUp(bytes, 2 * kMiB);
+  constexpr int kTwoMebibytePages = MAP_HUGETLB | 21 << MAP_HUGE_SHIFT;
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | (config.hugePages ? kTwoMebibytePages : 0), -1, 0);
+  if (data == MAP_FAILED)
+    failSystem(fmt::format("allocate {} bytes{}", bytes,
+                           config.hugePages ? " of huge pages (see vm.nr_hugepages)" : ""));
+  return {static_cast<std::byte*>(data), [bytes](std::byte* start) { munmap(start, bytes); }};
+}
+
+void requireMemoryFor(uint64_t bytes) {
+  struct sysinfo host {};
+  if (sysinfo(&host) == 0 && bytes / host.mem_unit > host.totalram)
+    fail(NIXL_ERR_INVALID_PARAM, "the buffers need {} MiB, which is more than this host has", bytes / kMiB);
+}
+
+void useInterfaces(const std::string& names) {
+  std::istringstream all(names);
+  for (std::string name; std::getline(all, name, ',');) {
+    if (if_nametoindex(name.c_str()) == 0)
+      fail(NIXL_ERR_NOT_SUPPORTED,
+           "--device_list has {}, which is no IP interface here; this version has no RDMA", inQuotes(name));
+  }
+  setenv("UCX_NET_DEVICES", names.c_str(), 1);
+}
+
+}  // namespace
+
+nixl_status_t checked(nixl_status_t status) {
+  if (status < NIXL_SUCCESS) throw Error(status, lastError());
+  return status;
+}
+
+Node::Node(const Config& config, bool initiator, int pair) {
+  if (!config.interfaces.empty()) useInterfaces(config.interfaces.at(pair));
+  agent_ = std::make_unique<nixlAgent>(initiator ? "initiator" : "target", nixlAgentConfig());
+  nixlBackendH* backend = nullptr;
+  checked(agent_->createBackend(config.backend, config.params, backend));
+
+  const uint64_t buffers = initiator ? config.initiatorBuffers : config.targetBuffers;
+  const uint64_t sliceBytes = roundedUp(config.laneBytes, pageSize());
+  const uint64_t bytes = config.links / buffers * sliceBytes;
+  requireMemoryFor(sliceBytes * config.lanes());
+  nixl_reg_dlist_t regions(DRAM_SEG);
+  while (buffers_.size() < config.threads * buffers) {
+    std::byte* data = buffers_.emplace_back(newBuffer(config, bytes)).get();
+    // Pages that were never written are all one page, which flatters any reader.
+    for (uint64_t at = 0; at < bytes && !interrupted; at += 64 * kMiB)
+      std::memset(data + at, initiator ? 0xbb : 0xaa, std::min(bytes - at, 64 * kMiB));
+    regions.emplace(addressOf(data), bytes, 0);
+    for (uint64_t at = 0; at < bytes; at += sliceBytes) lanes_.push_back(addressOf(data) + at);
+  }
+  checked(agent_->registerMem(regions));
+}
+
+std::span<std::byte> Node::block(uint64_t lane, uint64_t number, uint64_t bytes) const {
+  return {pointerTo(lanes_[lane] + number * bytes), bytes};
+}
+
+}  // namespace nixlbench
