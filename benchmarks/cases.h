@@ -24,20 +24,22 @@ void timeEach(benchmark::State& state, SetUp setUp, Step step) {
   }
 }
 
-// Draws distinct blocks of the pool at random.
+// Goes round the pool's blocks in a random order. It takes no time, so no thread falls asleep between
+// requests.
 class Picker {
  public:
-  Picker(uint64_t blockBytes, uint64_t seed) : order_(kPool / blockBytes), random_(seed) {
+  Picker(uint64_t blockBytes, uint64_t seed) : order_(kPool / blockBytes) {
     std::iota(order_.begin(), order_.end(), 0);
+    std::shuffle(order_.begin(), order_.end(), std::mt19937_64(seed));
   }
   std::span<const int> pick(size_t count) {
-    for (size_t i = 0; i < count; ++i) std::swap(order_[i], order_[i + random_() % (order_.size() - i)]);
-    return std::span(order_).first(count);
+    if (next_ + count > order_.size()) next_ = 0;
+    return std::span(order_).subspan(std::exchange(next_, next_ + count), count);
   }
 
  private:
   std::vector<int> order_;
-  std::mt19937_64 random_;
+  size_t next_ = 0;
 };
 
 inline nixlDlistH* prepareBlocks(nixlAgent& agent, const Address& owner, uint64_t blockBytes,

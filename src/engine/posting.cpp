@@ -51,12 +51,20 @@ bool Posting::claimEnd() {
 
 void Posting::publish(const Outcome& outcome) {
   if (!outcome.ok()) outcome_ = outcome;
-  if (recorder_ && (marks_.fetch_or(kOver) & kReturned)) {
+  if (recorder_ && markOver()) {
     endedAt_ = Clock::now();
     record();
   }
   phase_ = Phase::Ended;
   events_.signal();
+}
+
+// Says whether the post has returned. Inside the post nobody races for the marks, which spares a locked step.
+bool Posting::markOver() {
+  if (poster_ != __builtin_thread_pointer() || marks_.load(std::memory_order_acquire) != 0)
+    return (marks_.fetch_or(kOver) & kReturned) != 0;
+  marks_.store(kOver, std::memory_order_relaxed);
+  return false;
 }
 
 void Posting::notePost(Instant began, Instant returned) {
@@ -73,19 +81,14 @@ void Posting::notePost(Instant began, Instant returned) {
 nixl_xfer_telem_t Posting::telemetry() const {
   if (!(marks_.load(std::memory_order_acquire) & kReturned))
     fail(NIXL_IN_PROG, "the request is still being posted");
-  const auto since = [&](Instant moment) {
-    return std::max<chrono_period_us_t>(std::chrono::ceil<chrono_period_us_t>(moment - postBegan_), 1us);
-  };
-  return {postBegan_, since(postReturned_), since(std::max(endedAt_, postReturned_)), batch->bytes(),
-          batch->descriptorCount()};
+  return {postBegan_, chrono_period_us_t(postMicroseconds()), chrono_period_us_t(xferMicroseconds()),
+          batch->bytes(), batch->descriptorCount()};
 }
 
 void Posting::record() {
   if (!outcome_.ok()) return recorder_->note(telemetry::eventOf(outcome_.status), 1);
-  const nixl_xfer_telem_t times = telemetry();
   recorder_->moved(
-      {op, times.totalBytes, path.load(std::memory_order_relaxed),
-       static_cast<uint64_t>(times.postDuration.count()), static_cast<uint64_t>(times.xferDuration.count())},
+      {op, batch->bytes(), path.load(std::memory_order_relaxed), postMicroseconds(), xferMicroseconds()},
       peer_->name(), peer_->account);
 }
 

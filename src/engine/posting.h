@@ -61,7 +61,14 @@ class Posting final : public Transfer, public Awaited, public std::enable_shared
   void end(const Outcome& outcome);
   bool claimEnd();
   void publish(const Outcome& outcome);
+  bool markOver();
   void record();
+  // Rounded up, and at least 1.
+  uint64_t microsecondsUntil(Instant moment) const {
+    return static_cast<uint64_t>(std::max<Duration>(moment - postBegan_ - 1ns, 0ns) / 1ns) / 1000 + 1;
+  }
+  uint64_t postMicroseconds() const { return microsecondsUntil(postReturned_); }
+  uint64_t xferMicroseconds() const { return microsecondsUntil(std::max(endedAt_, postReturned_)); }
 
   const std::shared_ptr<Peer> peer_;
   const Message notification_;
@@ -74,6 +81,7 @@ class Posting final : public Transfer, public Awaited, public std::enable_shared
   // Whichever comes second, the post's return or the request's end, records it.
   enum Mark : uint8_t { kReturned = 1, kOver = 2 };
   std::atomic<uint8_t> marks_{0};
+  const void* const poster_ = __builtin_thread_pointer();
   Instant postBegan_;
   Instant postReturned_;
   Instant endedAt_;  // unless it ended within the post

@@ -38,30 +38,26 @@ Recorder::Recorder(const Config& config, const std::string& agent, uint64_t id)
   state_.xferTimes = state_.postTimes = std::vector<uint64_t>(config.bounds.size() + 1);
 }
 
-inline void Recorder::queue(std::initializer_list<Event> together) {
-  for (const Event& event : together) {
-    state_.totals.sums[event.type] += event.value;
-    state_.totals.last[event.type] = event.value;
-  }
+template <class... Events>
+[[gnu::always_inline]] inline void Recorder::add(Events... together) {
+  ((state_.totals.sums[together.type] += together.value, state_.totals.last[together.type] = together.value),
+   ...);
   if (capacity_ == 0) return;
-  const auto exported = [&](const Event& event) { return (state_.exported >> event.type & 1) != 0; };
-  uint32_t left = std::count_if(together.begin(), together.end(), exported);
+  uint32_t left = ((state_.exported >> together.type & 1) + ...);
   if (events_.size() + left > capacity_) {
     lost_ += left;
-    return;
-  }
-  for (const Event& event : together) {
-    if (exported(event)) events_.push_back({event.type, --left, event.value});
+  } else {
+    ((state_.exported >> together.type & 1 ? events_.push_back({together.type, --left, together.value})
+                                           : void()),
+     ...);
   }
 }
 
 void Recorder::moved(const Moved& what, const std::string& peer, PeerAccount& account) {
   const bool wrote = what.op == NIXL_WRITE;
   const std::lock_guard lock(mutex_);
-  queue({{kPostTime, 0, what.postMicroseconds},
-         {kXferTime, 0, what.xferMicroseconds},
-         {wrote ? kTxBytes : kRxBytes, 0, what.bytes},
-         {wrote ? kTxRequests : kRxRequests, 0, 1}});
+  add(Event{kPostTime, 0, what.postMicroseconds}, Event{kXferTime, 0, what.xferMicroseconds},
+      Event{wrote ? kTxBytes : kRxBytes, 0, what.bytes}, Event{wrote ? kTxRequests : kRxRequests, 0, 1});
   countTime(state_.postTimes, state_.bounds, what.postMicroseconds);
   countTime(state_.xferTimes, state_.bounds, what.xferMicroseconds);
   if (what.bytes == 0) return;
@@ -76,7 +72,7 @@ void Recorder::moved(const Moved& what, const std::string& peer, PeerAccount& ac
 
 void Recorder::note(EventType type, uint64_t value) {
   const std::lock_guard lock(mutex_);
-  queue({{type, 0, value}});
+  add(Event{type, 0, value});
 }
 
 void Recorder::count(uint64_t Traffic::*mishap, const std::string& peer) {

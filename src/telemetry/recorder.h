@@ -42,7 +42,8 @@ class Recorder {
   };
 
   const PeerAccount& accountOf(const std::string& peer);
-  void queue(std::initializer_list<Event> together);
+  template <class... Events>
+  void add(Events... together);
 
   const uint64_t capacity_;  // of the queue; 0 without a ring
   Mutex mutex_;

@@ -223,9 +223,9 @@ def test_a_model_gives_the_shape_of_its_cache(start):
         "--mode=MG --scheme=onetomany --num_target_dev=4 --reregister_mem --pipeline_depth=2",
         "--mode=MG --scheme=manytoone --num_initiator_dev=2 --memory=allocate --recreate_xfer",
         "--mode=MG --scheme=tp --num_initiator_dev=4 --num_target_dev=2 --num_threads=2 --device_list=all",
-        "--backend=POSIX --num_files=2 --num_threads=2 --num_initiator_dev=2 --target_seg_type=FILE",
-        "--backend=POSIX --randomize_location_mode=blockaligned --prepared_xfer --storage_sync --pipeline_depth=3",
-        "--backend=POSIX --storage_enable_direct --start_block_size=4k --reregister_mem",
+        "--backend=POSIX --num_files=2 --num_threads=2 --target_seg_type=FILE",
+        "--backend=POSIX --randomize_location_mode=blockaligned --prepared_xfer --num_initiator_dev=2",
+        "--backend=POSIX --storage_enable_direct --start_block_size=4k --reregister_mem --storage_sync",
         "--backend=OBJ --num_threads=2 --pipeline_depth=2 --pattern=scattered --reregister_mem",
     ],
 )
