@@ -23,6 +23,7 @@ void bindDiagnosis(nb::module_& module) {
   // The name, the layers, the KV heads and the size of a head.
   module.def("_models", [] {
     std::vector<std::tuple<std::string, uint64_t, uint64_t, uint64_t>> models;
+    models.reserve(nixlbench::kModels.size());
     for (const auto& [name, layers, heads, values] : nixlbench::kModels)
       models.emplace_back(name, layers, heads, values);
     return models;

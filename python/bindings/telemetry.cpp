@@ -41,6 +41,7 @@ nb::object snapshotIn(const std::filesystem::path& path) {
   for (uint32_t type = 0; type < kEventTypes; ++type) sums[kEventNames[type]] = snapshot->totals.sums[type];
   nb::dict fields;
   fields["id"] = snapshot->id;
+  fields["time"] = static_cast<double>(snapshot->takenAt) / 1e9;
   fields["name"] = strOf(snapshot->agent);
   fields["sums"] = sums;
   fields["paths"] = described(snapshot->paths);

@@ -17,12 +17,12 @@ SUMMARY = "show the agents on this host that have telemetry on, live"
 COLUMNS = "{:>8}  {:28}{:>12}{:>12}{:>12}{:>12}{:>8}{:>8}{:>11}"
 HEADINGS = ("PID", "AGENT", "READ/s", "WRITE/s", "REQUESTS/s", "MEAN TIME", "ERRORS", "STALLS", "RECONNECTS")
 MOST_PEERS = 5
-Agents = dict[int, dict[str, Any]]  # snapshots with their pid and time, by instance
+Agents = dict[int, dict[str, Any]]  # snapshots with their pid, by instance
 
 
 def _seconds(text: str) -> float:
-    if not 0.25 <= float(text) <= 86400:
-        raise argparse.ArgumentTypeError("use 0.25 seconds or more, as agents report no more often")
+    if not 0.5 <= float(text) <= 86400:
+        raise argparse.ArgumentTypeError("use 0.5 seconds or more, as agents report no more often")
     return float(text)
 
 
@@ -45,7 +45,7 @@ def _look() -> Agents:
             if os.readlink(path).startswith(f"/memfd:{_bindings._BOARD_NAME} ") and (
                 found := _bindings._snapshot_in(path)
             ):
-                agents[found["id"]] = found | {"pid": pid, "time": time.monotonic()}
+                agents[found["id"]] = found | {"pid": pid}
     return agents
 
 
@@ -61,7 +61,7 @@ def _printable(name: str, width: int) -> str:
 
 
 def _rows(now: dict[str, Any], before: dict[str, Any]) -> Iterator[str]:
-    seconds = now["time"] - before["time"]
+    seconds = now["time"] - before["time"] or 1  # an idle agent reports rarely
 
     def grown(*keys: str) -> int:
         new, old = now, before
@@ -96,27 +96,27 @@ def _rows(now: dict[str, Any], before: dict[str, Any]) -> Iterator[str]:
                 ).rstrip()
 
 
-def _frame(now: Agents, before: Agents, since: float) -> list[str]:
+def _frame(now: Agents, before: Agents) -> list[str]:
     if not now:
         return [
             "No agent that this user may look into has telemetry on. Start one with NIXL_TELEMETRY_ENABLE=y."
         ]
     lines = [COLUMNS.format(*HEADINGS)]
     for instance, agent in sorted(now.items(), key=lambda item: (item[1]["pid"], item[1]["name"])):
-        lines += _rows(agent, before.get(instance, {"time": since}))
+        lines += _rows(agent, before.get(instance, agent))
     return lines
 
 
 def run(args: argparse.Namespace) -> None:
     live = sys.stdout.isatty()
-    since, before = time.monotonic(), _look()
+    before = _look()
     with contextlib.suppress(KeyboardInterrupt):
         for _ in itertools.count() if live and args.frames is None else range(args.frames or 1):
             time.sleep(args.interval)
-            looked, now = time.monotonic(), _look()
-            lines = _frame(now, before, since)
+            now = _look()
+            lines = _frame(now, before)
             if live:
                 columns, rows = shutil.get_terminal_size()
                 lines = [line[:columns] for line in lines[: rows - 1]]
             print("\x1b[H\x1b[J" * live + "\n".join(lines), flush=True)
-            since, before = looked, now
+            before = now

@@ -26,13 +26,7 @@ Publisher::Publisher(const Settings& settings, const std::string& agent, uint64_
       return shared ? Board::readAll(config_.folder, config_.staleAfter) : std::vector{recorder_.snapshot()};
     };
     exporter_.reset(create(config_.address, source, shared));
-    if (!exporter_->serve() && !shared) {
-      log(Level::Warn,
-          "cannot serve metrics on {}, and will keep trying: set another NIXL_TELEMETRY_PROMETHEUS_PORT, or "
-          "share "
-          "this one with NIXL_TELEMETRY_EXPORTER=prometheus_mp",
-          config_.address);
-    }
+    serve();
   }
   thread_ = startThread("sluice-metrics", [this] { run(); });
 }
@@ -48,8 +42,8 @@ void Publisher::stop() {
 }
 
 void Publisher::run() {
-  // Without an exporter only `sluice top` looks.
-  const Duration interval = config_.sink == Sink::None ? 250ms : config_.interval;
+  constexpr Duration kForTop = 250ms;
+  const Duration interval = config_.sink == Sink::None ? kForTop : std::min(config_.interval, kForTop);
   for (bool last = false; !last;) {
     std::unique_lock lock(mutex_);
     last = stopped_.wait_for(lock, interval, [&] { return stopping_; });
@@ -62,10 +56,22 @@ void Publisher::run() {
   }
 }
 
+void Publisher::serve() {
+  const bool shared = config_.sink == Sink::SharedPrometheus;
+  const bool serving = exporter_->serve();
+  if (serving && shared) claim_.hold();
+  unserved_ = serving || (shared && claim_.heldByAny()) ? 0 : unserved_ + 1;
+  // A fellow process takes the port a moment before it says so.
+  if (unserved_ != (shared ? 2 : 1)) return;
+  log(Level::Warn,
+      "cannot serve metrics on {}, and will keep trying: set another NIXL_TELEMETRY_PROMETHEUS_PORT{}",
+      config_.address, shared ? "" : ", or share this one with NIXL_TELEMETRY_EXPORTER=prometheus_mp");
+}
+
 void Publisher::flush() {
   const bool heartbeat = Clock::now() >= heartbeatDue_;
   if (heartbeat) heartbeatDue_ = Clock::now() + kHeartbeat;
-  if (heartbeat && exporter_) exporter_->serve();
+  if (heartbeat && exporter_) serve();
   if (heartbeat || bytesOf(recorder_.totals()) != bytesOf(posted_)) {
     const Snapshot snapshot = recorder_.snapshot();
     const std::string encoded = snapshot.encode();

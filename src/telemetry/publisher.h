@@ -21,6 +21,7 @@ class Publisher {
 
  private:
   void run();
+  void serve();
   void flush();
 
   const Config config_;
@@ -28,6 +29,8 @@ class Publisher {
   std::optional<RingWriter> ring_;
   std::vector<Board> boards_;
   std::unique_ptr<Exporter> exporter_;
+  PortClaim claim_{config_.folder};
+  unsigned unserved_ = 0;  // tries in a row
 
   std::vector<Event> events_;
   Totals posted_;

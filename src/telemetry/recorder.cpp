@@ -1,5 +1,6 @@
 #include "telemetry/recorder.h"
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 
@@ -101,6 +102,7 @@ Totals Recorder::totals() {
 Snapshot Recorder::snapshot() {
   const std::lock_guard lock(mutex_);
   Snapshot copy = state_;
+  copy.takenAt = Clock::now().time_since_epoch() / 1ns;
   copy.paths.assign(paths_.begin(), paths_.end());
   for (const auto& [name, account] : peers_) copy.peers.emplace_back(name, *account.traffic);
   return copy;

@@ -46,6 +46,10 @@ std::optional<RingLayout> headerOf(const Fd& file) {
   return pread(file.get(), &header, sizeof header, 0) == sizeof header ? std::optional(header) : std::nullopt;
 }
 
+bool sized(const RingLayout& header) {
+  return std::has_single_bit(header.capacity) && header.mask == header.capacity - 1;
+}
+
 // The name itself wherever that is a file's name.
 std::string fileNameFor(const std::string& agent) {
   constexpr size_t kLongest = 230;
@@ -90,18 +94,19 @@ RingWriter::RingWriter(const std::string& folder, const std::string& agent, uint
     log(Level::Warn, "a live agent writes {}, so this one's telemetry goes to {}", inQuotes(usual),
         inQuotes(path_));
   const auto old = headerOf(file_);
-  if (sizeOf(file_) != 0 && !(old && old->expectedVersion <= kVersion && old->version <= kVersion &&
-                              (old->capacity == 0 || old->mask == old->capacity - 1))) {
+  if (sizeOf(file_) != 0 &&
+      !(old && old->expectedVersion >= 1 && old->expectedVersion <= kVersion && sized(*old))) {
     fail(NIXL_ERR_BACKEND,
          "{} is not a telemetry file, and would be overwritten: choose another NIXL_TELEMETRY_DIR",
          inQuotes(path_));
   }
   // Emptied first, so that a reader of the last run finds nothing until all is ready.
   const auto bytes = static_cast<off_t>(bytesFor(capacity));
-  if (ftruncate(file_.get(), 0) != 0 || (errno = posix_fallocate(file_.get(), 0, bytes)) != 0)
+  const RingLayout starting{0, 0, 0, kVersion, capacity, capacity - 1};
+  if (ftruncate(file_.get(), 0) != 0 || pwrite(file_.get(), &starting, sizeof starting, 0) < 0 ||
+      (errno = posix_fallocate(file_.get(), 0, bytes)) != 0)
     failSystem(fmt::format("make room in {}", inQuotes(path_)));
   ring_ = std::make_unique<RingMapping>(file_, capacity, path_);
-  ring_->header() = {0, 0, 0, kVersion, capacity, capacity - 1};
   std::atomic_ref(ring_->header().version).store(kVersion, std::memory_order_release);
 }
 
@@ -145,8 +150,7 @@ bool RingReader::attach() {
   if (header->version != kVersion)
     refuse(fmt::format("its version is {} and not {}", header->version, kVersion));
   const uint64_t capacity = header->capacity;
-  if (!std::has_single_bit(capacity) || header->mask != capacity - 1)
-    refuse("its capacity and its mask disagree");
+  if (!sized(*header)) refuse("its capacity and its mask disagree");
   const uint64_t size = sizeOf(file_).value_or(0);
   if (size < sizeof(RingLayout)) return false;
   if (capacity > (size - sizeof(RingLayout)) / sizeof(Event)) refuse("it is shorter than its capacity");

@@ -25,6 +25,7 @@ Snapshot decode(std::string_view bytes) {
   for (std::string* text : {&made.agent, &made.host, &made.localRank}) *text = reader.getText();
   made.id = reader.get<uint64_t>();
   for (uint32_t* number : {&made.pid, &made.number, &made.exported}) *number = reader.get<uint32_t>();
+  made.takenAt = reader.get<int64_t>();
   made.totals = reader.get<Totals>();
   made.bounds.resize(reader.getCount(sizeof(double)));
   for (double& bound : made.bounds) bound = std::bit_cast<double>(reader.get<uint64_t>());
@@ -48,6 +49,7 @@ std::string Snapshot::encode() const {
   for (const std::string* text : {&agent, &host, &localRank}) writer.putText(*text);
   writer.put(id);
   for (const uint32_t each : {pid, number, exported}) writer.put(each);
+  writer.put(takenAt);
   writer.put(totals);
   writer.put<uint64_t>(bounds.size());
   for (const double bound : bounds) writer.put(std::bit_cast<uint64_t>(bound));
@@ -112,6 +114,17 @@ std::vector<Snapshot> Board::readAll(const std::string& folder, Seconds staleAft
     }
   }
   return all;
+}
+
+bool PortClaim::heldByAny() const {
+  const Fd probe = Fd::open(folder_, O_RDONLY | O_DIRECTORY);
+  return flock(probe.get(), LOCK_EX | LOCK_NB) != 0;
+}
+
+void PortClaim::hold() {
+  if (held_) return;
+  held_ = Fd::open(folder_, O_RDONLY | O_DIRECTORY);
+  flock(held_.get(), LOCK_SH);
 }
 
 void Board::post(std::string_view encoded) const {

@@ -34,6 +34,8 @@ struct Snapshot {
   uint32_t pid = 0;
   uint32_t number = 0;  // among the agents of its process
   EventSet exported = 0;
+  int64_t takenAt = 0;    // nanoseconds on its process's steady clock
+  bool namesake = false;  // an exporter's own note: another agent had the name when this one came
   Totals totals;
   std::vector<double> bounds;
   // How many times lay at or below each bound and above the one before, and last, above them all.
@@ -65,6 +67,19 @@ class Board {
   explicit Board(Fd file) : file_(std::move(file)) {}
 
   Fd file_;
+};
+
+// A lock on the shared folder, which shows that the port is taken by one of its processes and not by a
+// stranger.
+class PortClaim {
+ public:
+  explicit PortClaim(std::string folder) : folder_(std::move(folder)) {}
+  void hold();
+  bool heldByAny() const;
+
+ private:
+  const std::string folder_;
+  Fd held_;
 };
 
 }  // namespace sluice::telemetry

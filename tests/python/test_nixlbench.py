@@ -259,7 +259,7 @@ def test_files_keep_their_contents_for_a_read_and_can_be_read_cold(start, tmp_pa
     (tmp_path / "mine").write_bytes(contents := os.urandom(1 << 20))
     flags = [*SHORT, "--backend=POSIX", "--op_type=READ", "--filenames=mine"]
     assert "measured the page cache" in succeed(start(*flags, "--check_consistency"))
-    os.sync()
+    assert "this READ needs" in complaint(start(*flags, "--max_block_size=2M"))
     cold = succeed(
         start(*flags, "--storage_evict", "--randomize_location_mode=bytealigned", "--total_buffer_size=512K")
     )
@@ -338,8 +338,9 @@ def test_a_frozen_peer_and_a_lost_etcd_end_the_run(start, tmp_path):
 
 
 def test_a_surplus_and_a_mismatched_process_are_told_so(start, meeting):
-    for process in [start(*meeting, *SHORT, f"--op_type={op}") for op in ("READ", "WRITE")]:
-        assert "differ in --op_type" in complaint(process)
+    for flag, cause in (("--op_type=READ", "differ in --op_type"), ("--memory=allocate", "kind of memory")):
+        for process in [start(*meeting, *SHORT, flag), start(*meeting, *SHORT)]:
+            assert cause in complaint(process)
     pair = measuring(start(*meeting, *ENDLESS), start(*meeting, *ENDLESS))
     if "--runtime_type=ASIO" in meeting:
         with socket.create_connection(("127.0.0.1", int(meeting[-1].partition("=")[2]))) as stray:
@@ -401,6 +402,9 @@ def test_what_cannot_be_done_is_refused_at_once(start):
         "--runtime_type=LOCAL --output_csv=no/such": "No such file",
         "--backend=POSIX --num_files=2": "must divide",
         "--backend=POSIX --randomize_location_mode=bytealigned --check_consistency": "bytealigned",
+        "--backend=POSIX --op_type=READ --storage_sync": "for a WRITE",
+        "--backend=POSIX --filenames=d,./d --num_files=2 --num_threads=2 --max_block_size=4k": "twice",
+        "--model_tokens=5": "need --model",
         "--backend=OBJ": "bucket",
         "--model=gpt9": "llama-3.1-8b",
         "--flagfile=x": "--config_file",

@@ -18,7 +18,7 @@ def test_every_package_holds_the_same_objects(package):
     top = importlib.import_module(package)
     for name in ("_api", "_bindings", "_utils", "logging"):
         assert importlib.import_module(f"{package}.{name}") is getattr(sluice, name) is getattr(top, name)
-    for name in set(sluice.__all__) - {"allocate"}:
+    for name in set(sluice.__all__) - {"allocate", "TelemetryReader"}:
         assert getattr(top, name) is getattr(top._api, name) is getattr(sluice, name)
     assert top.nixlNotFoundError is _bindings.nixlNotFoundError
     assert top.get_logger is get_logger
@@ -62,7 +62,7 @@ def test_a_bad_setting_stops_the_agent_and_is_named(monkeypatch):
 
 def test_back_ends():
     agent = nixl_agent("agent", nixl_agent_config(backends=["NO_SUCH"], num_threads=4))
-    assert (agent.backends, agent.get_plugin_list()) == ({}, ["UCX"])
+    assert (agent.backends, agent.get_plugin_list()) == ({}, ["UCX", "POSIX", "OBJ"])
     assert (agent.get_plugin_params("NO_SUCH"), agent.get_backend_mem_types("UCX")) == ({}, [])
     agent.create_backend("UCX", agent.get_plugin_params("UCX") | {"num_threads": "8"})
     assert agent.get_backend_params("UCX")["num_threads"] == "8"

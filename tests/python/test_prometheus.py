@@ -132,8 +132,10 @@ def test_prometheus_scrapes_agents_with_any_names(port, tmp_path):
                 assert len(stored()) == len(nodes) and {*names[:2], "twin"} < set(stored())
             finally:
                 server.kill()
-    del nodes[1:]
-    assert len(values(port, "agent_tx_bytes_total")) == 1
+    del nodes[:-1]
+    assert re.fullmatch(
+        r'.*agent_instance="\d+"\} 0', *re.findall("^agent_tx_bytes_total.*", get(port), re.MULTILINE)
+    )
     nodes.clear()
     assert get(port) == ""
 
@@ -165,10 +167,16 @@ def test_processes_share_a_port_and_the_dead_fade(port, tmp_path, monkeypatch):
             assert len(os.listdir(tmp_path)) == 2
 
 
-def test_a_taken_port_is_waited_for_and_a_forked_child_does_not_keep_it(port):
+@pytest.mark.parametrize("exporter", ["prometheus", "prometheus_mp"])
+def test_a_taken_port_is_waited_for_and_a_forked_child_does_not_keep_it(
+    port, exporter, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NIXL_TELEMETRY_EXPORTER", exporter)
+    monkeypatch.setenv("NIXL_TELEMETRY_MULTIPROC_DIR", str(tmp_path))
     source = """
         import os, signal, socket, sys, peers
-        os.dup2(1, 2)
+        log, ours = os.pipe()
+        os.dup2(ours, 2)
         address = "127.0.0.1", int(sys.argv[1])
         def served():
             with socket.socket() as probe:
@@ -178,6 +186,7 @@ def test_a_taken_port_is_waited_for_and_a_forked_child_does_not_keep_it(port):
             node.peer, node.peer_base = "agent", node.base
             node.run(request := node.request("READ", 8))
             assert node.agent.get_xfer_telemetry(request).totalBytes == 8
+            print(os.read(log, 1000), flush=True)
         peers.eventually(served)
         if (child := os.fork()) == 0:
             signal.pause()

@@ -139,8 +139,13 @@ def test_a_name_stays_in_the_folder_and_overwrites_nothing(folder):
     names = sorted(os.listdir(folder))
     assert names[:4] == ["%2E%2E", "..%2Fup", "twin", "twin.2"] and len(names) == len(nodes)
     (folder / "notes").write_text("mine " * 20)
+    (folder / "sparse").write_bytes(bytes(40 + 16))
     (folder / "link").symlink_to(folder / "notes")
-    for name, cause in (("notes", "not a telemetry file"), ("link", "symbolic links")):
+    for name, cause in (
+        ("notes", "not a telemetry"),
+        ("sparse", "not a telemetry"),
+        ("link", "symbolic links"),
+    ):
         with pytest.raises(RuntimeError, match=cause):
             alone(name)
     assert (folder / "notes").read_text() == "mine " * 20

@@ -30,6 +30,11 @@ void readBackend(Config& config) {
   for (const char* flag : {"enable_vmm", "use_device_api", "obj_accelerated_enable"})
     require(!truth(flag), "this version of Sluice lacks what --{} asks for", flag);
   choice("posix_api_type", {"AIO", "URING", "POSIXAIO"});
+  for (const char* flag : {"enable_pt", "progress_threads", "posix_api_type", "posix_ios_pool_size",
+                           "posix_kernel_queue_size", "obj_accelerated_type"}) {
+    if (given(flag))
+      config.warnings.push_back(fmt::format("--{} changes nothing, since Sluice has no such choice", flag));
+  }
 
   if (config.farType == FILE_SEG) config.params = {{"sync", text("storage_sync")}};
   if (config.farType != OBJ_SEG) return;
@@ -125,6 +130,8 @@ void readFiles(Config& config) {
   require(!config.evict ||
               (config.farType == FILE_SEG && config.op == NIXL_READ && config.threads * config.depth == 1),
           "--storage_evict is for a READ from POSIX, with one thread and one request in flight");
+  require(!truth("storage_sync") || (config.farType == FILE_SEG && config.op == NIXL_WRITE),
+          "--storage_sync is for a WRITE to POSIX");
   if (config.farType != FILE_SEG) return;
   const auto count = static_cast<uint64_t>(number("num_files", 1));
   require(config.lanes() % count == 0, "--num_files must divide the threads times the initiator devices");
@@ -218,12 +225,18 @@ void readPoints(Config& config, const Shapes& shapes) {
         config.scattered || config.roams() ? std::max(2 * inFlight, kGiB / config.lanes()) : inFlight;
     config.laneBytes = std::max({config.laneBytes, request, std::min(wanted, room)});
   }
+  if (config.laneBytes * config.lanes() > total)
+    config.warnings.emplace_back(
+        "The buffers exceed --total_buffer_size, since each thread and device needs a batch");
 }
 
 }  // namespace
 
 Config Config::fromFlags() {
   const bool model = !text("model").empty();
+  require(model || std::ranges::none_of(std::array{"model_tokens", "model_page_tokens", "model_value_bytes"},
+                                        given),
+          "the --model_ flags need --model");
   const bool tour = !anyOfNixlsGiven();
   if (tour) setDefault("runtime_type", "LOCAL");
   if (tour || model) {
@@ -260,6 +273,12 @@ std::vector<std::pair<std::string, std::string>> Config::terms() const {
           {"--pipeline_depth", std::to_string(depth)},
           {"--check_consistency", check ? "true" : "false"},
           {"--pattern", scattered ? "scattered" : "adjacent"},
+          {"the kind of memory", allocated   ? "allocate"
+                                 : hugePages ? "huge pages"
+                                             : "ordinary"},
+          {"how requests are made",
+           fmt::format("prepared {}, recreated {}, reregistered {}", prepared, recreate, reregister)},
+          {"whether --device_list is given", interfaces.empty() ? "no" : "yes"},
           {"the sizes or the iterations", sweep},
           {"the size of the buffers", std::to_string(laneBytes)}};
 }

@@ -134,6 +134,7 @@ class EtcdRuntime final : public Runtime {
     if (note.id == ours_.id && newcomer) ours_.joined = revision;
     if (ours_.joined == 0) return;  // from before we came, so its writer has yet to show that it lives
     if (note.id != ours_.id) {
+      if (note.processes == 1 || ours_.processes == 1) return;  // storage runs are nobody's partners
       if (newcomer) send("");
       if (ours_.running) return deliver(team, note);
       others_[note.id] = note;

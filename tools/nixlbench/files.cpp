@@ -1,11 +1,15 @@
 // Blocks go round the files in turn, lane after lane.
 
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
 #include <cstring>
+#include <set>
 
 #include "base/fd.h"
 #include "far_side.h"
+#include "flags.h"
 #include "team.h"
 
 namespace nixlbench {
@@ -24,6 +28,7 @@ class Files final : public FarSide {
     for (const std::string& path : config.files) {
       lengthen(path, bytes);
       plain_.push_back(open(path, O_RDONLY));
+      requireUsable(plain_.back(), path);
       timed_.push_back(
           open(path, (config.op == NIXL_READ ? O_RDONLY : O_RDWR) | (config.direct ? O_DIRECT : 0)));
       regions.emplace(0, bytes, timed_.back().get());
@@ -66,6 +71,17 @@ class Files final : public FarSide {
     return file;
   }
 
+  void requireUsable(const Fd& file, const std::string& path) {
+    struct stat status {};
+    if (fstat(file.get(), &status) == 0 && !identities_.emplace(status.st_dev, status.st_ino).second)
+      fail(NIXL_ERR_INVALID_PARAM, "--filenames has {} twice", inQuotes(path));
+    if (!config_.evict) return;
+    struct statfs system {};
+    if (S_ISREG(status.st_mode) && fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC)
+      fail(NIXL_ERR_INVALID_PARAM, "{} lies in memory, so --storage_evict cannot drop it", inQuotes(path));
+    fdatasync(file.get());  // dirty pages would stay
+  }
+
   // What is there stays. Without bytes on the disk, a READ would be of holes and a first WRITE would
   // allocate.
   void lengthen(const std::string& path, uint64_t bytes) const {
@@ -73,6 +89,11 @@ class Files final : public FarSide {
     if (stat(path.c_str(), &status) == 0 &&
         (!S_ISREG(status.st_mode) || static_cast<uint64_t>(status.st_size) >= bytes))
       return;
+    if (config_.op == NIXL_READ && status.st_size > 0 && given("filenames")) {
+      fail(NIXL_ERR_INVALID_PARAM,
+           "{} has {} bytes, and this READ needs {}: lower the sizes or --total_buffer_size", inQuotes(path),
+           status.st_size, bytes);
+    }
     const Fd file = open(path, O_WRONLY | O_CREAT);
     std::vector<std::byte> part(4 * kMiB);
     for (auto at = static_cast<uint64_t>(status.st_size); at < bytes && !interrupted;) {
@@ -95,6 +116,7 @@ class Files final : public FarSide {
 
   const Config& config_;
   Node& node_;
+  std::set<std::pair<dev_t, ino_t>> identities_;
   std::vector<Fd> plain_;
   std::vector<Fd> timed_;
   nixl_reg_dlist_t registered_{FILE_SEG};

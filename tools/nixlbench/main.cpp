@@ -9,8 +9,11 @@
 namespace nixlbench {
 namespace {
 
+// A second one ends it at once. But `timeout` signals both the process and its group, which counts as one.
 void onSignal(int /*signal*/) {
-  if (interrupted.exchange(true)) _exit(1);
+  static std::atomic<Instant> first{Instant::max()};
+  if (!interrupted.exchange(true)) first = Clock::now();
+  if (Clock::now() - 200ms > first.load()) _exit(1);
 }
 
 int run(int argc, char** argv) {

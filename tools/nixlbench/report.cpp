@@ -40,10 +40,7 @@ void writeFile(const char* flag, const std::string& contents) {
 }  // namespace
 
 Report::Report(const Config& config) : config_(config), terminal_(isatty(STDERR_FILENO) == 1) {
-  for (const char* flag : {"output_json", "output_csv"}) {
-    if (!text(flag).empty() && !std::ofstream(text(flag), std::ios::app))
-      failSystem(fmt::format("write --{} {}", flag, inQuotes(text(flag))));
-  }
+  for (const char* flag : {"output_json", "output_csv"}) writeFile(flag, "");
 }
 
 void Report::begin() const {

@@ -7,7 +7,7 @@ namespace nixlbench {
 
 class Report {
  public:
-  // Opens the files, so that a bad path shows before the run.
+  // Empties the files, so that a bad path shows before the run and no old result passes for a new one.
   explicit Report(const Config& config);
 
   void begin() const;

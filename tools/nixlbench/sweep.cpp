@@ -60,6 +60,8 @@ class Sweep {
     const uint64_t asked = std::stoull(text("randomize_location_mode_seed"));
     ours.put(asked != 0 ? asked : randomId());
     ours.put(randomId());
+    const bool wantsFiles = given("output_json") || given("output_csv");
+    ours.put<uint8_t>(wantsFiles);
     std::string metadata;
     if (!initiator_) checked(node_.agent().getLocalMD(metadata));
     ours.putText(metadata);
@@ -68,12 +70,15 @@ class Sweep {
     Reader first(all[0], "the introduction of rank 0");
     seed_ = first.get<uint64_t>();
     salt_ = first.get<uint64_t>();
+    if (first.get<uint8_t>() == 0 && wantsFiles)
+      fail(NIXL_ERR_MISMATCH,
+           "rank 0 writes the results, and has no --output_ flag. Give all the same flags");
 
     if (config_.storage()) {
       far_ = config_.farType == FILE_SEG ? testFiles(config_, node_) : testObjects(config_, node_);
     } else if (initiator_) {
       Reader target(all[team_.rank() + config_.initiators], "the introduction of the target");
-      target.take(sizeof seed_ + sizeof salt_);
+      target.take(sizeof seed_ + sizeof salt_ + sizeof(uint8_t));
       std::string name;
       checked(node_.agent().loadRemoteMD(std::string(target.getText()), name));
       std::vector<uint64_t> lanes(config_.lanes());
@@ -91,7 +96,7 @@ class Sweep {
       posters.emplace_back(config_, layout, node_, *far_, thread);
 
     post(posters, number, /*timed=*/false);
-    team_.gather();
+    awaitInitiators();
     // Fresh after the warm-up, so that only the timed requests can satisfy the check.
     const uint64_t salt = mix(salt_, number);
     const bool source = initiator_ == (config_.op == NIXL_WRITE);
@@ -104,12 +109,12 @@ class Sweep {
     const double bytes = static_cast<double>(point.block * point.batch * config_.lanes()) *
                          static_cast<double>(point.iterations);
     std::vector<double> speeds;
-    for (const std::string& brought : team_.gather(
+    for (const std::string& brought : awaitInitiators(
              std::string(bytesOf(std::bit_cast<uint64_t>(initiator_ ? bytes / elapsed.count() / 1e9 : 0.0)))))
       speeds.push_back(std::bit_cast<double>(Reader(brought, "a result").get<uint64_t>()));
     speeds.resize(config_.initiators);
 
-    if (!initiator_) awaitNotifications(config_.threads * (point.warmups + point.iterations));
+    if (!initiator_) requireNotifications(config_.threads * (point.warmups + point.iterations));
     if (config_.check) check(layout, salt);
     team_.gather();
     if (report_) report_->add(point, std::move(timings), speeds);
@@ -162,14 +167,26 @@ class Sweep {
            layout.point.block);
   }
 
+  // While it waits, a target takes in the notifications, which would else pile up.
+  std::vector<std::string> awaitInitiators(const std::string& ours = "") {
+    return team_.gather(ours, [&] { return !initiator_ && takeNotifications(0s); });
+  }
+
+  bool takeNotifications(std::chrono::seconds patience) {
+    nixl_notifs_t arrived;
+    checked(patience == 0s ? node_.agent().getNotifs(arrived) : node_.agent().waitNotifs(arrived, patience));
+    if (arrived.empty()) return false;
+    notified_ += std::ranges::count(arrived["initiator"], kNotification);
+    return true;
+  }
+
   // They have all been sent by now.
-  void awaitNotifications(uint64_t expected) {
-    uint64_t count = 0;
-    for (nixl_notifs_t arrived;
-         count < expected && checked(node_.agent().waitNotifs(arrived, 5s)) == NIXL_SUCCESS; arrived.clear())
-      count += std::ranges::count(arrived["initiator"], kNotification);
-    if (count != expected)
-      fail(NIXL_ERR_MISMATCH, "{} notifications arrived for {} requests", count, expected);
+  void requireNotifications(uint64_t expected) {
+    while (notified_ < expected && takeNotifications(5s)) {
+    }
+    if (notified_ != expected)
+      fail(NIXL_ERR_MISMATCH, "{} notifications arrived for {} requests", notified_, expected);
+    notified_ = 0;
   }
 
   const Config& config_;
@@ -178,6 +195,7 @@ class Sweep {
   std::optional<Report> report_;
   Node node_;
   std::unique_ptr<FarSide> far_;
+  uint64_t notified_ = 0;
   uint64_t seed_ = 0;  // of the layouts
   uint64_t salt_ = 0;  // of the data, which no earlier run can have left
 };

@@ -38,13 +38,16 @@ Team::Team(const Config& config) : members_(config.processes) {
 }
 
 template <class Done>
-void Team::await(std::unique_lock<std::mutex>& lock, Done done) {
+void Team::await(std::unique_lock<std::mutex>& lock, Done done, const std::function<void()>& meanwhile) {
   while (!done()) {
     if (troubled()) {
       lock.unlock();
       requireUntroubled();
     }
-    changed_.wait_for(lock, 50ms);
+    if (changed_.wait_for(lock, 50ms) == std::cv_status::no_timeout || !meanwhile) continue;
+    lock.unlock();
+    meanwhile();
+    lock.lock();
   }
 }
 
@@ -54,16 +57,19 @@ void Team::requireUntroubled() const {
   if (troubled_) fail(NIXL_ERR_REMOTE_DISCONNECT, "{}", cause_);
 }
 
-std::vector<std::string> Team::gather(const std::string& ours) {
+std::vector<std::string> Team::gather(const std::string& ours, const std::function<void()>& meanwhile) {
   if (interrupted) requireUntroubled();
   if (!runtime_) return {ours};
   std::unique_lock lock(mutex_);
   members_[rank_].brought.push_back(ours);
   outbox_.push_back(static_cast<char>(kGathered) + ours);
   runtime_->wake();
-  await(lock, [&] {
-    return std::ranges::none_of(members_, [](const Member& member) { return member.brought.empty(); });
-  });
+  await(
+      lock,
+      [&] {
+        return std::ranges::none_of(members_, [](const Member& member) { return member.brought.empty(); });
+      },
+      meanwhile);
   std::vector<std::string> all;
   for (Member& member : members_) {
     all.push_back(std::move(member.brought.front()));

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -45,7 +46,7 @@ class Team {
 
   int rank() const { return rank_; }
   // Gives what each has brought, by rank. Throws if one has failed, died or frozen before it brought its own.
-  std::vector<std::string> gather(const std::string& ours = "");
+  std::vector<std::string> gather(const std::string& ours = "", const std::function<void()>& meanwhile = {});
   bool troubled() const {
     return troubled_.load(std::memory_order_relaxed) || interrupted.load(std::memory_order_relaxed);
   }
@@ -68,7 +69,7 @@ class Team {
   bool turn(Duration elapsed);
   void trouble(const std::string& cause);
   template <class Done>
-  void await(std::unique_lock<std::mutex>& lock, Done done);
+  void await(std::unique_lock<std::mutex>& lock, Done done, const std::function<void()>& meanwhile = {});
 
   std::unique_ptr<Runtime> runtime_;
   std::atomic<int> rank_{-1};

@@ -30,7 +30,7 @@ ssize_t call(const Work& work, const Slice& run, int flags = 0) {
 
 // For a call that gave `result` and moved nothing.
 std::string causeOf(nixl_xfer_op_t op, ssize_t result) {
-  const std::string text = errnoText(static_cast<int>(-result));
+  std::string text = errnoText(static_cast<int>(-result));
   switch (-result) {
     case 0:
       return op == NIXL_READ ? "the file ends before that" : "the file takes no more bytes";

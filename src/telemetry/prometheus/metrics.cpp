@@ -137,8 +137,7 @@ std::vector<prometheus::MetricFamily> metricsOf(const std::vector<Snapshot>& age
     if (byProcess) labels = with(labels, "pid", std::to_string(agent.pid));
     if (!agent.localRank.empty()) labels = with(labels, "local_rank", agent.localRank);
     // Two live agents may share a name, and processes in different containers a pid.
-    if (byProcess || taken.contains(labels))
-      labels = with(labels, "agent_instance", std::to_string(agent.number));
+    if (byProcess || agent.namesake) labels = with(labels, "agent_instance", std::to_string(agent.number));
     if (!taken.insert(labels).second) labels.back().value += fmt::format("-{:x}", agent.id);
     families.add(agent, labels);
   }

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <prometheus/exposer.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <list>
 #include <map>
@@ -17,13 +18,20 @@ namespace {
 
 class Sources final : public prometheus::Collectable {
  public:
-  using Entry = std::list<Exporter::Source>::iterator;
+  struct Listed {
+    Exporter::Source source;
+    std::string name;
+    bool namesake;  // for good, or its series would pass for the other agent's once that has ended
+  };
+  using Entry = std::list<Listed>::iterator;
 
   explicit Sources(bool byProcess) : byProcess_(byProcess) {}
 
   Entry add(const Exporter::Source& source) {
+    const std::vector<Snapshot> own = byProcess_ ? std::vector<Snapshot>() : source();
+    const std::string name = own.empty() ? "" : own[0].agent;
     const std::lock_guard lock(mutex_);
-    return list_.insert(list_.end(), source);
+    return list_.insert(list_.end(), {source, name, std::ranges::count(list_, name, &Listed::name) > 0});
   }
   void remove(Entry entry) {
     const std::lock_guard lock(mutex_);
@@ -33,14 +41,17 @@ class Sources final : public prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override {
     std::vector<Snapshot> agents;
     const std::lock_guard lock(mutex_);
-    for (const Exporter::Source& source : list_) std::ranges::move(source(), std::back_inserter(agents));
+    for (const Listed& listed : list_) {
+      for (Snapshot& agent : listed.source())
+        agents.emplace_back(std::move(agent)).namesake = listed.namesake;
+    }
     return metricsOf(agents, byProcess_);
   }
 
  private:
   const bool byProcess_;
   mutable std::mutex mutex_;
-  std::list<Exporter::Source> list_;
+  std::list<Listed> list_;
 };
 
 // The library does not tell its socket, which a forked child must not keep: it would hold the port for good.
