@@ -225,7 +225,7 @@ def test_a_model_gives_the_shape_of_its_cache(start):
         "--mode=MG --scheme=tp --num_initiator_dev=4 --num_target_dev=2 --num_threads=2 --device_list=all",
         "--backend=POSIX --num_files=2 --num_threads=2 --target_seg_type=FILE",
         "--backend=POSIX --randomize_location_mode=blockaligned --prepared_xfer --num_initiator_dev=2",
-        "--backend=POSIX --storage_enable_direct --start_block_size=4k --reregister_mem --storage_sync",
+        "--backend=POSIX --storage_enable_direct --start_block_size=4k --reregister_mem",
         "--backend=OBJ --num_threads=2 --pipeline_depth=2 --pattern=scattered --reregister_mem",
     ],
 )
@@ -259,6 +259,7 @@ def test_files_keep_their_contents_for_a_read_and_can_be_read_cold(start, tmp_pa
     (tmp_path / "mine").write_bytes(contents := os.urandom(1 << 20))
     flags = [*SHORT, "--backend=POSIX", "--op_type=READ", "--filenames=mine"]
     assert "measured the page cache" in succeed(start(*flags, "--check_consistency"))
+    assert "page cache" not in succeed(start(*SHORT, "--backend=POSIX", "--storage_sync"))
     assert "this READ needs" in complaint(start(*flags, "--max_block_size=2M"))
     cold = succeed(
         start(*flags, "--storage_evict", "--randomize_location_mode=bytealigned", "--total_buffer_size=512K")

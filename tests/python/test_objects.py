@@ -86,6 +86,23 @@ def test_a_large_object_goes_in_parts_over_connections_that_are_kept(minio, rela
     assert len({caller for _, _, caller in relay.seen}) <= 2
 
 
+@pytest.mark.parametrize("backend", ["OBJ", "POSIX"])
+def test_a_large_request_takes_little_memory_of_its_own(minio, tmp_path, backend):
+    target = "large" if backend == "OBJ" else f"rw,create,direct:{tmp_path}/file"
+    source = f"""
+        import peers
+        def peak():
+            return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) << 10
+        keeper = peers.Keeper("{backend}", {minio.params()}, size := (256 << 20) + 1)
+        keeper.pool[:] = 1
+        before = peak()
+        for op in ("WRITE", "READ"):  # off the page grid, so that direct I/O needs buffers
+            keeper.move(op, {target!r}, size - 1, here=1)
+        print(peak() - before)
+    """
+    assert int(run_python(source)) < 64 * MIB
+
+
 def test_a_write_that_is_not_a_whole_object_is_refused_before_anything_moves(minio):
     keeper = Keeper("OBJ", minio.params())
     device = keeper.register("whole")

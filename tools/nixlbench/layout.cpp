@@ -43,8 +43,10 @@ uint64_t mix(uint64_t first, uint64_t second) {
 
 void fill(std::span<std::byte> bytes, uint64_t key) {
   uint64_t at = 0;
-  for (uint64_t word = 0; at + sizeof word <= bytes.size(); at += sizeof word)
-    std::memcpy(&bytes[at], &(word = wordAt(key, at)), sizeof word);
+  for (; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
+    const uint64_t word = wordAt(key, at);
+    std::memcpy(&bytes[at], &word, sizeof word);
+  }
   const uint64_t last = wordAt(key, at);
   std::memcpy(bytes.data() + at, &last, bytes.size() - at);
 }

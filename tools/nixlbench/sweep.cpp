@@ -123,6 +123,7 @@ class Sweep {
   Timings post(std::deque<Poster>& posters, size_t number, bool timed) {
     std::atomic<bool> stop{false};
     std::vector<std::future<Timings>> threads;
+    threads.reserve(posters.size());
     for (Poster& poster : posters) {
       threads.push_back(std::async(std::launch::async, [&stop, &poster, timed] {
         try {

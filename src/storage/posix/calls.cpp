@@ -71,9 +71,13 @@ void bounce(const Work& work, Slice run) {
                     "the file without O_DIRECT",
                     block));
   }
-  const uint64_t room = std::max(kBounceBytes / block, uint64_t{1}) * block;
-  const std::unique_ptr<void, void (*)(void*)> buffer(
-      std::aligned_alloc(std::max(alignment.memory, pageSize()), room), std::free);
+  if (block > kBounceBytes || alignment.memory > kBounceBytes)
+    return failRest(work, run,
+                    fmt::format("O_DIRECT needs it aligned to {} bytes", std::max(block, alignment.memory)));
+  const uint64_t room = kBounceBytes / block * block;
+  // Kept, since aligned blocks that come and go leave holes in each thread's heap.
+  thread_local std::unique_ptr<void, void (*)(void*)> buffer(nullptr, std::free);
+  if (!buffer) buffer.reset(std::aligned_alloc(kBounceBytes, kBounceBytes));
   if (!buffer) return failRest(work, run, errnoText(ENOMEM));
   auto* bytes = static_cast<std::byte*>(buffer.get());
 
