@@ -251,7 +251,7 @@ bool Agent::post(Handle request, std::optional<std::string_view> newNotification
 }
 
 // Two more looks at the clock would cost a tenth of a tiny request. So while a request takes next to no time,
-// the driver's own serve, which are within a microsecond of them.
+// the driver's own serve, which are as a rule within a microsecond of them.
 std::shared_ptr<Posting> Agent::timedPost(Request& request, std::optional<Message> notification) {
   const bool quick = request.quick.load(std::memory_order_relaxed);
   Instant began = recorder_ && !quick ? Clock::now() : Instant();

@@ -1,6 +1,7 @@
 // The command line and the configuration file.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
