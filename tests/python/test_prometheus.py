@@ -174,20 +174,22 @@ def test_a_taken_port_is_waited_for_and_a_forked_child_does_not_keep_it(
     monkeypatch.setenv("NIXL_TELEMETRY_EXPORTER", exporter)
     monkeypatch.setenv("NIXL_TELEMETRY_MULTIPROC_DIR", str(tmp_path))
     source = """
-        import os, signal, socket, sys, peers
+        import errno, os, signal, socket, sys, peers
         log, ours = os.pipe()
         os.dup2(ours, 2)
         address = "127.0.0.1", int(sys.argv[1])
         def served():
             with socket.socket() as probe:
-                return probe.connect_ex(address) == 0
+                probe.settimeout(1)
+                return probe.connect_ex(address) != errno.ECONNREFUSED
         with socket.create_server(address):
             node = peers.Node("agent", 1)
             node.peer, node.peer_base = "agent", node.base
             node.run(request := node.request("READ", 8))
             assert node.agent.get_xfer_telemetry(request).totalBytes == 8
             print(os.read(log, 1000), flush=True)
-        peers.eventually(served)
+        while not served():  # with no pause, so as to fork while the server starts
+            pass
         if (child := os.fork()) == 0:
             signal.pause()
         del node, request

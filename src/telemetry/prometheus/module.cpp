@@ -87,6 +87,7 @@ class Server {
 
  private:
   void start() {
+    const std::lock_guard noFork(processMutex());  // until a child would close the socket
     try {
       // A client that connects and says nothing holds a thread until the time-out.
       exposer_ = std::make_unique<prometheus::Exposer>(std::vector<std::string>{
@@ -95,9 +96,7 @@ class Server {
       return;
     }
     exposer_->RegisterCollectable(sources);
-    const int listener = listenerOn(exposer_->GetListeningPorts().at(0));
-    const std::lock_guard lock(processMutex());
-    closeLibrarySocketOnFork(listener);
+    closeLibrarySocketOnFork(listenerOn(exposer_->GetListeningPorts().at(0)));
   }
 
   const std::string address_;
