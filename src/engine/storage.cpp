@@ -82,11 +82,13 @@ void Storage::remove(std::span<const nixlBlobDesc> descs) {
 }
 
 void Storage::memoryRemoved() {
-  stopJobs([&](const StorageJob& job) {
-    const RegionMap::Pin pin = host_.regions->pin();
-    return stillRegistered(*job.batch, job.batch->whole(), kLocal, *host_.regions, job.checkedAt,
-                           host_.identity.name);
-  });
+  stopJobs([&](const StorageJob& job) { return memoryStillRegistered(job); });
+}
+
+Outcome Storage::memoryStillRegistered(const StorageJob& job) const {
+  const RegionMap::Pin pin = host_.regions->pin();
+  return stillRegistered(*job.batch, job.batch->whole(), kLocal, *host_.regions, job.checkedAt,
+                         host_.identity.name);
 }
 
 // A pin for as long as a disk takes would hold up every registration, so deregistration stops the jobs.
@@ -151,10 +153,7 @@ void Storage::start(const std::shared_ptr<Transfer>& transfer) {
     // A deregistration either comes before these checks or finds the job listed.
     const std::lock_guard lock(mutex_);
     job->shares = sharesOf(*job->batch);
-    const RegionMap::Pin pin = host_.regions->pin();
-    stillRegistered(*job->batch, job->batch->whole(), kLocal, *host_.regions, job->checkedAt,
-                    host_.identity.name)
-        .check();
+    memoryStillRegistered(*job).check();
     jobs_.insert(job);
   }
   const std::shared_ptr<storage::Job> lent(job.get(), [this, job](storage::Job*) { end(job); });

@@ -46,6 +46,7 @@ class Storage final : public Channel {
 
   Targets drop(std::span<const nixlBlobDesc> descs);
   std::vector<storage::Share> sharesOf(const Batch& batch) const;
+  Outcome memoryStillRegistered(const StorageJob& job) const;
   template <class Check>
   void stopJobs(Check check);
   void end(const std::shared_ptr<StorageJob>& job);

@@ -22,7 +22,7 @@ uint64_t partBytesFor(uint64_t bytes, const Config& config) {
   return std::clamp(liked, std::max(kSmallestPart, (bytes - 1) / kMostParts + 1), kLargestPart);
 }
 
-// What the calls for one object share. When the last of them is gone, an upload is completed or aborted.
+// What the calls for one object share.
 class Writing {
  public:
   struct Part {
@@ -52,7 +52,8 @@ class Writing {
   const Share& share;
   std::atomic<bool> outage{false};
   bool inDoubt = false;  // the call that would replace the object has been sent, and not answered
-  const std::string mark = fmt::format("{:016x}", randomId());  // in the metadata of an upload
+  // Of a multipart upload:
+  std::string mark;  // in its metadata
   std::string uploadQuery;
   std::vector<Part> parts;
 
@@ -273,7 +274,9 @@ class PutPart final : public Put {
 class Begin final : public WritingCall {
  public:
   Begin(WritingPtr writing, uint64_t partBytes)
-      : WritingCall(std::move(writing), "uploads="), partBytes_(partBytes) {}
+      : WritingCall(std::move(writing), "uploads="), partBytes_(partBytes) {
+    writing_->mark = fmt::format("{:016x}", randomId());
+  }
 
   void prepare(Http::Exchange& exchange) override {
     exchange.addHeader("Content-Type", "application/octet-stream");
@@ -308,8 +311,7 @@ void requireWholeObject(const Share& share) {
     if (segment.remote != end) {
       fail(NIXL_ERR_BACKEND,
            "a write replaces a whole object, so its descriptors must follow one another from offset 0, under "
-           "one "
-           "device id; {} has {} at offset {}",
+           "one device id; {} has {} at offset {}",
            share.target->name(), segment.remote > end ? "a gap" : "an overlap",
            std::min(segment.remote, end));
     }
